@@ -1,0 +1,7 @@
+"""Local effective dimension and PAC-Bayes certificates for neural networks."""
+
+import lazy_loader
+
+# The public names stand in __init__.pyi. They load on first use, so that `gengap.bounds` and the
+# report do not wait for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

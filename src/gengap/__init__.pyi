@@ -1,0 +1,2 @@
+from . import bounds as bounds
+from ._errors import GengapError as GengapError

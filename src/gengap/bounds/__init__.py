@@ -1,0 +1,1 @@
+"""Inequalities on plain numbers."""

@@ -1,0 +1,1 @@
+"""Kronecker factors of the Fisher, and their spectrum."""

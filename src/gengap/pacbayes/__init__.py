@@ -1,0 +1,1 @@
+"""Certificates for networks trained in a random subspace."""

@@ -1,0 +1,1 @@
+"""Run folders, their records, and the job that fills them."""

@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds mnist/ and fashion_mnist/."""
+    if not os.environ.get("GENGAP_DATA"):
+        pytest.skip("GENGAP_DATA is unset; point it at a folder that holds mnist/")
+    return Path(os.environ["GENGAP_DATA"])
