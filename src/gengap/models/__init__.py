@@ -1,5 +1,6 @@
 """Plain networks."""
 
 from gengap.models._lenet import LeNet
+from gengap.models._mlp import MLP
 
-__all__ = ["LeNet"]
+__all__ = ["MLP", "LeNet"]

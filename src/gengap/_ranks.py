@@ -1,0 +1,20 @@
+"""This process's place among those that share a run. Alone, it is rank 0 of 1."""
+
+import torch
+import torch.distributed as dist
+
+
+def rank() -> int:
+    return dist.get_rank() if world_size() > 1 else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def sum_over_ranks(value: torch.Tensor) -> torch.Tensor:
+    """Every rank must call this, and each gets the sum."""
+    if world_size() > 1:
+        value = value.clone()
+        dist.all_reduce(value)
+    return value

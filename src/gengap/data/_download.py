@@ -1,0 +1,70 @@
+"""Fetching the standard data sets into torchvision's layout, safely from many jobs at once."""
+
+import gzip
+import hashlib
+import http.client
+import io
+import tarfile
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+from torchvision.datasets import CIFAR10, MNIST, FashionMNIST
+
+from gengap._errors import GengapError
+from gengap._files import write_atomically
+
+# Where torchvision keeps each data set under its root.
+FOLDERS = {"mnist": "MNIST/raw", "fashion_mnist": "FashionMNIST/raw", "cifar10": CIFAR10.base_folder}
+
+
+def download(name: str, root: Path, mirror: str | None = None) -> Path:
+    """Fetch what is missing or damaged of data set `name`, and return its folder."""
+    folder = root / FOLDERS[name]
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / f".{name}.lock"):
+        if name == "cifar10":
+            mirrors = [mirror or CIFAR10.url.rpartition("/")[0]]
+            archive = _fetch(root / CIFAR10.filename, CIFAR10.tgz_md5, mirrors)
+            with tarfile.open(fileobj=io.BytesIO(archive)) as members:
+                for member in members:
+                    if file := members.extractfile(member):
+                        _store(folder / Path(member.name).name, file.read())
+        else:
+            source = MNIST if name == "mnist" else FashionMNIST
+            for filename, md5 in source.resources:
+                archive = _fetch(folder / filename, md5, [mirror] if mirror else source.mirrors)
+                _store(folder / filename.removesuffix(".gz"), gzip.decompress(archive))
+    return folder
+
+
+def _store(path: Path, content: bytes) -> None:
+    if not path.exists() or path.read_bytes() != content:
+        write_atomically(path, content)
+
+
+def _md5(content: bytes) -> str:
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()
+
+
+def _fetch(path: Path, md5: str, mirrors: Sequence[str]) -> bytes:
+    if path.exists() and _md5(content := path.read_bytes()) == md5:
+        return content
+    failures = []
+    for mirror in mirrors:
+        url = f"{mirror.rstrip('/')}/{path.name}"
+        try:
+            with urllib.request.urlopen(url, timeout=60) as response:
+                content = response.read()
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            failures.append(f"{url}: {error}")
+            continue
+        if _md5(content) == md5:
+            write_atomically(path, content)
+            return content
+        failures.append(f"{url}: wrong checksum")
+    raise GengapError(
+        f"Could not download {path.name} ({'; '.join(failures)}). Run gengap-data on a machine "
+        "with a network, or with --mirror, and point data.root at the result."
+    )

@@ -1,0 +1,109 @@
+"""Finding a data set by name, and reading it."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from gengap._errors import GengapError
+from gengap.data import _download
+from gengap.data._cifar import TRAIN_BATCHES, read_cifar_folder
+from gengap.data._examples import Data, Examples, hold_out_test_set
+from gengap.data._idx import find_idx_files, read_idx_folder
+from gengap.data._images import read_image_folder
+from gengap.data._npz import read_npz
+
+_NAMES = ("digits", *_download.FOLDERS, "folder", "idx", "npz")
+# The two data sets have the same file names and shapes; their first labels tell them apart.
+_FIRST_LABELS = {
+    "mnist": [5, 0, 4, 1, 9, 2, 1, 3, 1, 4, 3, 5],
+    "fashion_mnist": [9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9],
+}
+
+
+def load_data(
+    name: str,
+    root: str | Path | None = None,
+    *,
+    download: bool = False,
+    image_size: int | None = None,
+) -> Data:
+    """Read a data set into memory, with pixels scaled to [0, 1].
+
+    Args:
+        name: `digits`, `mnist`, `fashion_mnist`, `cifar10`, or for your own data `folder`
+            (images by class), `idx` (four files like MNIST's) or `npz`.
+        root: Where it lies. The default is `GENGAP_DATA`, or else `~/.cache/gengap`.
+        download: Whether to fetch a standard data set that is not there.
+        image_size: The side to which a `folder`'s images are resized.
+    """
+    if name not in _NAMES:
+        raise GengapError(f"There is no data set {name!r}. Choose from {', '.join(_NAMES)}.")
+    if image_size is not None and name != "folder":
+        raise GengapError(f"image_size resizes data=folder only. Leave it out for {name}.")
+    path = data_root(root)
+    if name == "digits":
+        data = _read_digits()
+    elif name in _download.FOLDERS:
+        data = _read_standard(name, path, download)
+    elif name == "folder" and path.is_dir():
+        data = read_image_folder(path, image_size)
+    elif name == "idx":
+        data = read_idx_folder(path)
+    elif name == "npz" and path.is_file():
+        data = read_npz(path)
+    else:
+        kind = "a folder of images" if name == "folder" else "an .npz file"
+        raise GengapError(f"{path} is not {kind}. Set data.root to the path of one.")
+    _check(data, path)
+    return data
+
+
+def data_root(root: str | Path | None) -> Path:
+    return Path(root or os.environ.get("GENGAP_DATA") or "~/.cache/gengap").expanduser()
+
+
+def _read_digits() -> Data:
+    digits = load_digits()
+    examples = Examples.from_arrays(digits.images[:, None] / 16, digits.target)  # 16 is full ink
+    return hold_out_test_set(examples, [str(digit) for digit in np.unique(digits.target)])
+
+
+def _read_standard(name: str, root: Path, download: bool) -> Data:
+    def holds_files(folder: Path) -> bool:
+        if name == "cifar10":
+            return (folder / TRAIN_BATCHES[0]).exists()
+        return bool(find_idx_files(folder))
+
+    read = read_cifar_folder if name == "cifar10" else read_idx_folder
+    places = (_download.FOLDERS[name], name, name.replace("_", "-"), "raw", ".")
+    folder = next(filter(holds_files, (root / place for place in places)), None)
+    # Torchvision's folder may be one that another job is still filling, so that goes by the lock.
+    if download and folder in (None, root / places[0]):
+        folder = _download.download(name, root)
+    if folder is None:
+        raise GengapError(
+            f"Found no {name} files in {root}. Point data.root or GENGAP_DATA at them, or fetch "
+            f"them: run `gengap-data {name} --root {root}`, or add data.download=true."
+        )
+    data = read(folder)
+    for other, labels in _FIRST_LABELS.items():
+        if other != name and data.train.targets[: len(labels)].tolist() == labels:
+            raise GengapError(
+                f"The files in {folder} are {other}, not {name}. Point data.root at {name}."
+            )
+    return data
+
+
+def _check(data: Data, path: Path) -> None:
+    if not len(data.train) or not len(data.test):
+        raise GengapError(f"The training or test set at {path} is empty. Add examples to it.")
+    if len(data.classes) < 2:
+        raise GengapError(f"The data at {path} has one class only. A classifier needs two or more.")
+    shapes = [tuple(split.inputs.shape[1:]) for split in (data.train, data.test)]
+    if shapes[0] != shapes[1]:
+        raise GengapError(
+            f"The training inputs at {path} have shape {shapes[0]}, and the test inputs "
+            f"{shapes[1]}. Store both in the same shape."
+        )

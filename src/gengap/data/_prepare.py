@@ -1,0 +1,49 @@
+"""What happens to examples between the file and the network."""
+
+import numpy as np
+import torch
+
+from gengap._errors import GengapError
+from gengap.data._examples import Examples, stable_generator
+
+
+def random_subset(examples: Examples, size: int) -> Examples:
+    """The same `size` examples in every run, chosen without looking at them."""
+    if not 1 <= size <= len(examples):
+        raise GengapError(
+            f"train_size is {size}, but the training set has {len(examples):,} examples. "
+            f"Choose from 1 to {len(examples)}."
+        )
+    return examples.take(stable_generator(0, "subset").permutation(len(examples))[:size])
+
+
+def preprocess(examples: Examples, crop: int | None, mean: float, std: float) -> Examples:
+    inputs = examples.inputs
+    if crop is not None:
+        if inputs.ndim != 4 or not 1 <= crop <= min(inputs.shape[2:]):
+            raise GengapError(
+                f"Cannot crop inputs of shape {tuple(inputs.shape[1:])} to {crop}×{crop}. "
+                "Choose a smaller crop, or null."
+            )
+        top, left = ((side - crop) // 2 for side in inputs.shape[2:])
+        inputs = inputs[:, :, top : top + crop, left : left + crop].contiguous()
+    if not std > 0:
+        raise GengapError(f"std is {std}. Choose a value above 0.")
+    if (mean, std) != (0, 1):
+        inputs = (inputs - mean).div_(std)
+    return Examples(inputs, examples.targets)
+
+
+def add_label_noise(examples: Examples, fraction: float, num_classes: int, seed: int) -> Examples:
+    """Redraw exactly `fraction` of the labels, each uniformly from all classes.
+
+    For one seed, a higher fraction keeps the redrawn labels of a lower one.
+    """
+    if not 0 <= fraction <= 1:
+        raise GengapError(f"label_noise is {fraction}. Give a fraction from 0 to 1, such as 0.2.")
+    generator = stable_generator(seed, "label noise")
+    chosen = generator.permutation(len(examples))[: round(fraction * len(examples))]
+    redrawn = generator.randint(num_classes, size=len(examples), dtype=np.int64)
+    targets = examples.targets.numpy().copy()
+    targets[chosen] = redrawn[chosen]
+    return Examples(examples.inputs, torch.from_numpy(targets))

@@ -1,0 +1,25 @@
+"""The networks of the effective-dimension paper."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import nn
+
+from gengap._errors import GengapError
+
+
+class MLP(nn.Sequential):
+    """Fully connected layers of the given hidden `widths`, with leaky ReLUs of slope 0.01."""
+
+    def __init__(
+        self, input_size: int, widths: Sequence[int], num_classes: int, bias: bool = False
+    ) -> None:
+        sizes = [input_size, *widths, num_classes]
+        if min(sizes) < 1:
+            raise GengapError(f"The MLP's layer sizes are {sizes}. Make each 1 or more.")
+        super().__init__()
+        self.add_module("flatten", nn.Flatten())
+        for number, (fan_in, fan_out) in enumerate(pairwise(sizes[:-1]), start=1):
+            self.add_module(f"hidden{number}", nn.Linear(fan_in, fan_out, bias=bias))
+            self.add_module(f"activation{number}", nn.LeakyReLU(0.01))
+        self.add_module("output", nn.Linear(sizes[-2], num_classes, bias=bias))
