@@ -1,0 +1,175 @@
+"""Callbacks that measure any LightningModule while it trains, without changing its training."""
+
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import nn
+
+from gengap import Spectrum, local_effective_dimension
+from gengap._errors import GengapError
+from gengap._ranks import rank, world_size
+from gengap.measures._baselines import baseline_measures
+from gengap.measures._local import LocalDimension, check_settings
+from gengap.measures._norms import frobenius_norms
+from gengap.training._measuring import MeasuringCallback, network_of
+from gengap.training._shards import Shard
+
+
+class FisherSpectrum(MeasuringCallback):
+    """Computes the K-FAC Fisher spectrum after training, and logs `fisher_trace`.
+
+    Args:
+        every_n_epochs: Also measure after every so many epochs.
+        before_training: Also measure the untrained network, as epoch 0.
+        dirpath: Save each spectrum there, as `epoch_N.safetensors`.
+        data: What to measure on, the same on every rank. The default is the training set.
+        fisher, backend, options: As for `gengap.fisher_spectrum`.
+
+    `spectrum` holds the latest spectrum, and `history` the metrics of each measured epoch.
+    """
+
+    def __init__(
+        self,
+        *,
+        every_n_epochs: int | None = None,
+        before_training: bool = False,
+        dirpath: str | Path | None = None,
+        data: Any = None,
+        fisher: str = "exact",
+        backend: str = "auto",
+        **options: Any,
+    ) -> None:
+        options |= {"fisher": fisher, "backend": backend}
+        super().__init__(every_n_epochs, before_training, data, options)
+        self.dirpath = dirpath
+        self.spectrum: Spectrum | None = None
+
+    def _use(
+        self, spectrum: Spectrum, module: pl.LightningModule, shard: Shard, epoch: int
+    ) -> dict[str, float]:
+        self.spectrum = spectrum
+        if self.dirpath is not None and rank() == 0:
+            spectrum.save(Path(self.dirpath) / f"epoch_{epoch}.safetensors")
+        return {"fisher_trace": spectrum.trace}
+
+
+class LocalEffectiveDimension(MeasuringCallback):
+    """Computes the local ED after training, and logs `local_ed` and `local_ed_normalized`.
+
+    It shares its pass over the data with a `FisherSpectrum` that has the same data and options.
+
+    Args:
+        n, gamma, samples, epsilon: As for `gengap.local_effective_dimension`.
+        every_n_epochs, before_training, data, fisher, backend, options: As for `FisherSpectrum`.
+
+    `result` holds the latest result, and `history` the metrics of each measured epoch.
+    """
+
+    def __init__(
+        self,
+        *,
+        n: float | None = None,
+        gamma: float = 1.0,
+        samples: int = 0,
+        epsilon: float | None = None,
+        every_n_epochs: int | None = None,
+        before_training: bool = False,
+        data: Any = None,
+        fisher: str = "exact",
+        backend: str = "auto",
+        **options: Any,
+    ) -> None:
+        options |= {"fisher": fisher, "backend": backend}
+        super().__init__(every_n_epochs, before_training, data, options)
+        self.n, self.gamma, self.samples, self.epsilon = n, gamma, samples, epsilon
+        self.result: LocalDimension | None = None
+        self._check(None)
+
+    def _check(self, num_examples: int | None) -> None:
+        n = num_examples if self.n is None else self.n
+        check_settings(n, self.gamma, self.samples, self.epsilon)
+
+    def _use(
+        self, spectrum: Spectrum, module: pl.LightningModule, shard: Shard, epoch: int
+    ) -> dict[str, float]:
+        self.result = result = local_effective_dimension(
+            network_of(module),
+            shard,
+            self.n,
+            self.gamma,
+            self.samples,
+            self.epsilon,
+            spectrum=spectrum,
+            distributed=world_size() > 1,
+            **self._options,
+        )
+        spread = {} if result.std is None else {"local_ed_std": result.std}
+        return {"local_ed": result.value, "local_ed_normalized": result.normalized, **spread}
+
+
+class BaselineMeasures(MeasuringCallback):
+    """Computes and logs the measures of `gengap.measures.baseline_measures` after training.
+
+    Args:
+        model: The attribute of the module that holds its `nn.Sequential` network.
+        every_n_epochs, data, fisher, backend, options: As for `FisherSpectrum`.
+
+    `history` holds the measures of each measured epoch.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: str = "model",
+        every_n_epochs: int | None = None,
+        data: Any = None,
+        fisher: str = "exact",
+        backend: str = "auto",
+        **options: Any,
+    ) -> None:
+        options |= {"fisher": fisher, "backend": backend}
+        super().__init__(every_n_epochs, False, data, options)
+        self._model = model
+        self._start: dict[str, torch.Tensor] = {}
+
+    def remember_start(self, module: pl.LightningModule) -> None:
+        """Take the present weights as θ₀. A fit does this itself, and checkpoints keep them."""
+        stack = self._stack(module)
+        frobenius_norms(stack)  # Refuses other kinds of network now, rather than after training.
+        self._start = {name: w.detach().cpu().clone() for name, w in stack.named_parameters()}
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if trainer.global_step == 0:
+            self.remember_start(pl_module)
+        elif not self._start:
+            raise GengapError(
+                "The checkpoint holds no start weights, as it was written without this callback. "
+                "Train from the start, or call remember_start on the untrained module."
+            )
+        super().on_train_start(trainer, pl_module)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"start": self._start}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._start = state_dict["start"]
+
+    def _stack(self, module: pl.LightningModule) -> nn.Module:
+        try:
+            return module.get_submodule(self._model)
+        except AttributeError:
+            raise GengapError(
+                f"{type(module).__name__} has no network under {self._model!r}. Name the attribute "
+                "that holds it: BaselineMeasures(model='net')."
+            ) from None
+
+    def _use(
+        self, spectrum: Spectrum, module: pl.LightningModule, shard: Shard, epoch: int
+    ) -> dict[str, float]:
+        stack, seed = self._stack(module), self._options.get("seed", 0)
+        return baseline_measures(
+            stack, shard, self._start, spectrum, seed=seed, distributed=world_size() > 1
+        )

@@ -1,0 +1,157 @@
+"""When and on what a callback measures, and how it leaves the training undisturbed."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.utilities.model_helpers import is_overridden
+from pytorch_lightning.utilities.seed import isolate_rng
+from torch import nn
+
+from gengap import Spectrum, fisher_spectrum
+from gengap._errors import GengapError
+from gengap._ranks import world_size
+from gengap.fisher._compute import check_options
+from gengap.training._metrics import publish
+from gengap.training._shards import Shard, shard_of
+
+
+@dataclass(frozen=True)
+class _Computed:
+    weights: str
+    data: Any
+    options: dict[str, Any]
+    spectrum: Spectrum
+
+
+# Lets a module's callbacks share one pass over the data.
+_latest: WeakKeyDictionary[nn.Module, _Computed] = WeakKeyDictionary()
+
+
+class MeasuringCallback(pl.Callback):
+    def __init__(
+        self, every_n_epochs: int | None, before_training: bool, data: Any, options: dict[str, Any]
+    ) -> None:
+        if every_n_epochs is not None and every_n_epochs < 1:
+            raise GengapError(
+                f"every_n_epochs is {every_n_epochs}. Choose 1 or more, or None to measure only "
+                "after training."
+            )
+        check_options(options["fisher"], options["backend"])
+        self.every_n_epochs = every_n_epochs
+        self.before_training = before_training
+        self.history: list[dict[str, float]] = []
+        self._data = data
+        self._options = options
+        self._measured: tuple[int, str] | None = None
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        _latest.pop(pl_module, None)
+        self._measured = None
+        self._epoch = trainer.current_epoch
+        shard = self._shard(pl_module, trainer)
+        self._check(shard.size)
+        if self.before_training and self._epoch == 0:
+            self._measure_and_publish(trainer, pl_module)
+        else:
+            # One batch shows, before hours of training, whether the model can be measured.
+            with _undisturbed(), warnings.catch_warnings(action="ignore"):
+                self._spectrum(pl_module, Shard(lambda: islice(shard, 1), None))
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._epoch = trainer.current_epoch + 1
+        if self.every_n_epochs and self._epoch % self.every_n_epochs == 0:
+            self._measure_and_publish(trainer, pl_module)
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._measure_and_publish(trainer, pl_module)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = list(state_dict["history"])
+
+    def _measure_and_publish(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        publish(trainer, self.measure(module, self._epoch, trainer))
+
+    def measure(
+        self, module: pl.LightningModule, epoch: int, trainer: pl.Trainer | None = None
+    ) -> dict[str, float]:
+        """The metrics for the module's present weights. Without a trainer, `data` must be set."""
+        weights = _digest(module)
+        if self._measured != (epoch, weights):
+            with _undisturbed():
+                shard = self._shard(module, trainer)
+                spectrum = self._shared_spectrum(module, weights, shard)
+                self._metrics = self._use(spectrum, module, shard, epoch)
+            self.history.append({"epoch": epoch, **self._metrics})
+            self._measured = (epoch, weights)
+        return self._metrics
+
+    def _shared_spectrum(self, module: pl.LightningModule, weights: str, shard: Shard) -> Spectrum:
+        known = _latest.get(module)
+        wanted = (weights, self._options)
+        if not known or known.data is not self._data or (known.weights, known.options) != wanted:
+            spectrum = self._spectrum(module, shard)
+            known = _latest[module] = _Computed(weights, self._data, self._options, spectrum)
+        return known.spectrum
+
+    def _spectrum(self, module: pl.LightningModule, shard: Shard) -> Spectrum:
+        network = network_of(module)
+        return fisher_spectrum(network, shard, distributed=world_size() > 1, **self._options)
+
+    def _shard(self, module: pl.LightningModule, trainer: pl.Trainer | None) -> Shard:
+        if trainer is None:
+            return shard_of(self._data, same_on_every_rank=True)
+        given = self._data is not None
+        shard = shard_of(
+            self._data if given else trainer.train_dataloader, same_on_every_rank=given
+        )
+
+        def as_training_sees_it(batch: Any) -> Any:
+            batch = trainer.precision_plugin.convert_input(batch)
+            return trainer.strategy.batch_to_device(module._on_before_batch_transfer(batch))
+
+        return Shard(lambda: map(as_training_sees_it, shard), shard.size)
+
+    def _check(self, num_examples: int | None) -> None:
+        """Refuse bad settings before training."""
+
+    def _use(
+        self, spectrum: Spectrum, module: pl.LightningModule, shard: Shard, epoch: int
+    ) -> dict[str, float]:
+        raise NotImplementedError
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Put the random streams back afterwards: loaders and augmentations draw from them."""
+    with isolate_rng(include_cuda=torch.cuda.is_initialized()):
+        yield
+
+
+def network_of(module: pl.LightningModule) -> nn.Module:
+    if is_overridden("forward", module):
+        return module
+    networks = [child for child in module.children() if list(child.parameters())]
+    if len(networks) != 1 or list(module.parameters(recurse=False)):
+        raise GengapError(
+            f"Cannot tell which network to measure: {type(module).__name__} has no forward "
+            "method. Define forward(inputs) so that it returns the logits."
+        )
+    return networks[0]
+
+
+def _digest(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in (*module.parameters(), *module.buffers()):
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
