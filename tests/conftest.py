@@ -5,7 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
-os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+from tests.commands import Commands
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("seeded")
@@ -22,3 +24,13 @@ def real_data():
     if not os.environ.get("GENGAP_DATA"):
         pytest.skip("GENGAP_DATA is unset; point it at a folder that holds mnist/")
     return Path(os.environ["GENGAP_DATA"])
+
+
+@pytest.fixture
+def gengap(tmp_path):
+    """Runs commands in `tmp_path`; see `Commands`."""
+    commands = Commands(tmp_path)
+    yield commands
+    for command in commands.started:
+        if command.code is None:
+            command.signal_group()

@@ -1,0 +1,10 @@
+fisher: exact # empirical or mc
+backend: auto # backpack or native
+examples: null # takes the Fisher on a fixed random subset of the training set
+every_n_epochs: null # null measures only after training
+before_training: true # also measures the untrained network, as a control
+n: null # null is the size of the training set; may be a list
+gamma: 1.0 # may be a list
+samples: 0 # from the ε-ball; 0 is the midpoint
+epsilon: null # null is 1/√n
+baselines: false # also computes the other capacity measures: norms, margins, sharpness

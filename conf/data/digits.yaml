@@ -1,0 +1,11 @@
+# scikit-learn's 8×8 digits. The other data sets start from these settings.
+name: digits
+root: null # null means GENGAP_DATA, or else ~/.cache/gengap
+download: false # true fetches a standard data set that is not there
+image_size: null # resizes the images of data=folder
+train_size: null # trains on a fixed random subset
+crop: null # keeps a central square
+mean: 0.0 # inputs become (x - mean) / std
+std: 1.0
+label_noise: 0.0 # the fraction of training labels that is redrawn
+batch_size: 50 # over all devices together

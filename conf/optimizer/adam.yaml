@@ -1,0 +1,3 @@
+name: adam
+lr: 0.001
+weight_decay: 0.0

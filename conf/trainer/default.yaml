@@ -1,0 +1,8 @@
+max_epochs: 30
+stop_loss: null # stops after the first epoch whose mean training loss is below this
+evaluate_every: 1 # epochs
+checkpoint_every: 1 # epochs
+accelerator: auto # cpu or gpu
+devices: 1 # more than one trains with DDP
+threads: null # for each device; null shares out the cores
+jobs_per_gpu: 1 # for hydra/launcher=local

@@ -1,0 +1,36 @@
+"""`gengap-dashboard`: add gengap's workspace to a wandb project."""
+
+import argparse
+import os
+
+from gengap._errors import GengapError
+from gengap.cli._command import command
+
+
+@command
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="gengap-dashboard", description="Save a dashboard in wandb. This needs `wandb login`."
+    )
+    parser.add_argument("entity", help="your wandb user or team")
+    parser.add_argument("--project", default="gengap")
+    parser.add_argument("--dry-run", action="store_true", help="list the panels, and send nothing")
+    arguments = parser.parse_args()
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb  # Here, since it reads the variable above.
+
+    from gengap.report._dashboard import build_workspace
+
+    workspace = build_workspace(arguments.entity, arguments.project)
+    if arguments.dry_run:
+        for section in workspace.sections:
+            print(f"{section.name}: {'; '.join(panel.title for panel in section.panels)}")
+        return
+    try:
+        workspace.save()
+    except wandb.Error as error:
+        raise GengapError(
+            f"wandb did not take the dashboard: {error} Run `wandb login`, and check that the "
+            f"project {arguments.entity}/{arguments.project} exists."
+        ) from error
+    print(workspace.url)

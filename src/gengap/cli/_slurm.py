@@ -1,0 +1,48 @@
+"""What a job owes to SLURM: a requeue at its time limit, and a true exit status."""
+
+import atexit
+import os
+import signal
+import subprocess
+import sys
+import time
+from types import FrameType
+
+from gengap.runs._signals import TIME_LIMIT
+
+
+def is_lead_task() -> bool:
+    return os.environ.get("SLURM_PROCID", "0") == "0" or "SLURM_STEP_NUM_TASKS" not in os.environ
+
+
+def requeue_at_time_limit() -> None:
+    """For a job from a plain sbatch script. Submitit's jobs have a handler that does the same."""
+
+    def requeue(number: int, frame: FrameType | None) -> None:
+        if is_lead_task():
+            subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], check=True)
+            sys.exit(128 + number)
+
+    if "SLURM_JOB_ID" in os.environ:
+        signal.signal(TIME_LIMIT, requeue)
+
+
+def act_on(number: int) -> None:
+    """End this process for a signal that came while a run was working, now that it has saved."""
+    if number == TIME_LIMIT and callable(requeue := signal.getsignal(number)):
+        requeue(number, None)
+        # Only other tasks get here. If they left now, srun might kill the lead before it requeues.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        time.sleep(60)
+    sys.exit(128 + number)
+
+
+def fail_the_slurm_job() -> None:
+    """Make SLURM show FAILED. Raising would do that too, but end the wait for the other jobs."""
+
+    def exit_with_failure() -> None:
+        sys.stdout.flush()
+        os._exit(1)
+
+    if "SUBMITIT_FOLDER" in os.environ:
+        atexit.register(exit_with_failure)

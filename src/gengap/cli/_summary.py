@@ -1,0 +1,55 @@
+"""A finished run, for the terminal."""
+
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gengap.bounds._record import describe_certificate
+from gengap.runs._record import Record
+
+_ROWS = (
+    ("train_error", "Training error", ".2%", "on the labels trained on"),
+    ("test_error", "Test error", ".2%", "on examples never seen"),
+    ("generalization_gap", "Generalization gap", ".2%", "how much worse on new examples"),
+    ("num_parameters", "Parameters, d", ",", "weights in the network"),
+    ("local_ed", "Effective dimension, ED", ",.1f", "about how many of them matter"),
+    ("local_ed_std", "Spread of the ED", ",.2f", "over the samples from the ε-ball"),
+    ("local_ed_normalized", "ED / d", ".4f", "the share that matters"),
+    ("untrained_local_ed_normalized", "ED / d before training", ".4f", "for comparison"),
+)
+
+
+def show_run(run_dir: Path) -> None:
+    record = Record.read(run_dir)
+    console = Console(markup=False, highlight=False)
+    table = Table(box=box.SIMPLE, show_header=False)
+    for justify, style in (("left", ""), ("right", "bold"), ("left", "dim")):
+        table.add_column(justify=justify, style=style)  # type: ignore[arg-type]
+    for key, label, spec, meaning in _ROWS:
+        if (value := record.metrics.get(key)) is not None:
+            table.add_row(label, format(value, spec), meaning)
+    console.print(table)
+    if record.effective_dimension and len(record.effective_dimension["midpoint"]) > 1:
+        console.print(_grid_table(record.effective_dimension["midpoint"]))
+    if record.certificate:
+        print(f"Certificate: {describe_certificate(record.certificate)}\n")
+    for label, name in (("Results", "result.json"), ("Spectrum plot", "spectrum.png")):
+        if (path := run_dir / name).exists():
+            print(f"{label}: {short_path(path)}")
+
+
+def _grid_table(rows: list[dict[str, Any]]) -> Table:
+    columns = {"n": ",", "gamma": "g", "local_ed": ",.1f", "local_ed_normalized": ".4f"}
+    table = Table(box=box.SIMPLE)
+    for title in ("n", "γ", "ED", "ED / d"):
+        table.add_column(title, justify="right")
+    for row in rows:
+        table.add_row(*(format(row[key], spec) for key, spec in columns.items()))
+    return table
+
+
+def short_path(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,0 +1,38 @@
+"""`gengap-verify`: check a run's certificate from scratch."""
+
+import argparse
+from pathlib import Path
+
+from gengap._errors import GengapError
+from gengap._files import write_atomically
+from gengap.cli._command import command
+
+
+@command
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="gengap-verify",
+        description="Rebuild a run's classifier, count its errors again and recompute its bound.",
+    )
+    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("--data-root", help="where the data is (default: as stored, or GENGAP_DATA)")
+    parser.add_argument("--fresh", action="store_true", help="also estimate with new randomness")
+    parser.add_argument(
+        "--export",
+        type=Path,
+        metavar="FILE",
+        help="write the deterministic network, or the uncertified mean network, as safetensors",
+    )
+    arguments = parser.parse_args()
+    # Only now, so that --help need not wait for torch.
+    from gengap.pacbayes._storage import pack
+    from gengap.runs._certify_check import verify_run
+
+    try:
+        certified = verify_run(arguments.run_dir, arguments.data_root, arguments.fresh)
+    except GengapError as error:
+        raise GengapError(f"Cannot verify {arguments.run_dir}.\n{error}") from error
+    print("Verified. With new draws:" if arguments.fresh else "Verified.", certified, sep="\n")
+    print("It assumes:", *(f"- {line}" for line in certified.certificate.assumptions), sep="\n")
+    if arguments.export:
+        write_atomically(arguments.export, pack(certified.network().state_dict()))

@@ -1,0 +1,61 @@
+"""Verifying the certificate in a run's folder."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from gengap._errors import GengapError
+from gengap.pacbayes._certificate import Certificate
+from gengap.pacbayes._certified import Certified
+from gengap.pacbayes._check import check, compare
+from gengap.runs._certify_task import certificate_metrics, make_task
+from gengap.runs._identity import OWN_DATA
+from gengap.runs._record import Record
+from gengap.runs._schema import parse
+from gengap.runs._settings import Settings
+
+
+def verify_run(run_dir: Path, data_root: str | None = None, fresh: bool = False) -> Certified:
+    record = Record.read(run_dir)
+    if record.status != "finished" or record.certificate is None:
+        raise GengapError(
+            f"{run_dir} holds no finished certificate. Finish a run whose stages include certify."
+        )
+    stored = Certificate.from_record(record.certificate)
+    settings = parse(Settings, record.config)
+    _compare_with_record(stored, settings, record)
+    data = settings.data
+    if data.name != "digits":
+        here = data.root if data.root and Path(data.root).exists() else None
+        if data.name in OWN_DATA and not (data_root or here):
+            raise GengapError(f"The data is not at {data.root}. Say where it is: --data-root PATH.")
+        # A stored config is no reason to contact anybody.
+        data = data.model_copy(update={"root": data_root or here, "download": False})
+    task = make_task(settings.model, data, data.build(settings.seed))
+    return check(stored, run_dir, task, fresh)
+
+
+def _compare_with_record(stored: Certificate, settings: Settings, record: Record) -> None:
+    """The config and the metrics repeat some terms, and reports read them there."""
+    if settings.pacbayes is None:
+        raise GengapError("config.pacbayes is missing. Restore it.")
+    options, design = settings.pacbayes.build(), stored.design
+    configured = {
+        "seed": settings.seed,
+        "k": options.k,
+        "projector": options.projector,
+        "inequality": options.inequality,
+        "learnt_prior": options.learnt_prior and asdict(options.learnt_prior),
+    }
+    compare(
+        {"delta": stored.delta, "design": {name: asdict(design)[name] for name in configured}},
+        {"delta": options.delta, "design": configured},
+        hint="The certificate does not match the run's config.",
+    )
+    metrics = certificate_metrics(stored)
+    if "train" not in settings.stages:
+        metrics |= {"train_error": stored.empirical_risk, "test_error": stored.test_error}
+    compare(
+        {"metrics": {name: record.metrics.get(name) for name in metrics}},
+        {"metrics": metrics},
+        hint="The metrics do not match the certificate, whose empirical_risk is the train_error.",
+    )

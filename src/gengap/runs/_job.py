@@ -1,0 +1,104 @@
+"""One rank's way through a run: claim it, skip or continue it, and finish it."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from gengap._errors import GengapError
+from gengap._ranks import rank, world_size
+from gengap.runs import _provenance
+from gengap.runs._certify import certify
+from gengap.runs._folder import set_aside, sole_writer
+from gengap.runs._history import read_history
+from gengap.runs._plots import plot_history
+from gengap.runs._progress import Voice
+from gengap.runs._record import FILENAME, Record
+from gengap.runs._run import Run
+from gengap.runs._settings import Settings
+from gengap.runs._tracking import Tracker
+from gengap.runs._train import train
+
+
+@dataclass(frozen=True)
+class Job:
+    """
+    Attributes:
+        label: Names the job in a sweep's output.
+        gpus: The job's `CUDA_VISIBLE_DEVICES`, if a launcher has shared the GPUs out.
+        weights_from: A finished run to take the weights from.
+    """
+
+    settings: Settings
+    label: str | None = None
+    gpus: str | None = None
+    weights_from: Path | None = None
+
+
+def work(job: Job, device: torch.device) -> None:
+    voice = Voice(audible=rank() == 0, job=job.label)
+    with ExitStack() as stack:
+        records: list[Record | None] = [None]
+        if rank() == 0:
+            stack.enter_context(sole_writer(job.settings.run_dir))
+            records = [_claim(job.settings, device)]
+        if world_size() > 1:
+            dist.broadcast_object_list(records)
+        (record,) = records
+        assert record is not None
+        if record.status != "finished":
+            _run_stages(Run(job.settings, record, device, voice), job.weights_from)
+        elif rank() == 0:
+            voice.say("Finished earlier, so skipped. Add fresh=true to run it again.")
+            tracker = Tracker(job.settings.logger, job.settings.run_dir)
+            with tracker.mirror(record):
+                tracker.log(read_history(job.settings.run_dir))
+
+
+def _claim(settings: Settings, device: torch.device) -> Record:
+    """The run's record: finished, or else saved as running with a new attempt."""
+    folder = settings.run_dir
+    if settings.fresh and not _requeued_here(folder):
+        settings.data.load()  # If the data is missing, leave the earlier run where it is.
+        set_aside(folder)
+    config = settings.model_dump(mode="json")
+    if (folder / FILENAME).exists():
+        record = Record.read(folder)
+    else:
+        record = Record(status="running", config=config, provenance={"seconds": {}, "attempts": []})
+    if record.status != "finished":
+        record.status, record.error, record.config = "running", None, config
+        record.provenance |= _provenance.environment(device)
+        record.provenance["attempts"].append(_provenance.new_attempt(device))
+        record.write(folder)
+    fingerprint = settings.data.load().fingerprint
+    if record.provenance.setdefault("data_fingerprint", fingerprint) != fingerprint:
+        if record.status == "finished" or read_history(folder) or (folder / "checkpoints").exists():
+            raise GengapError(
+                f"The data has changed since {folder} was started. Point data.root at the old "
+                "data, or run on the new data with fresh=true or another output_dir."
+            )
+        record.provenance["data_fingerprint"] = fingerprint
+    return record
+
+
+def _requeued_here(folder: Path) -> bool:
+    """A requeued job repeats `fresh=true`, which must not throw away its own progress."""
+    if not int(os.environ.get("SLURM_RESTART_COUNT", 0)) or not (folder / FILENAME).exists():
+        return False
+    return Record.read(folder).provenance["attempts"][-1]["slurm_job"] == os.environ["SLURM_JOB_ID"]
+
+
+def _run_stages(run: Run, weights_from: Path | None) -> None:
+    with run.tracker.mirror(run.record):
+        if "train" in run.settings.stages:
+            train(run, weights_from)
+        if run.settings.pacbayes:
+            certify(run)
+        if run.is_lead:
+            plot_history(run.history, run.folder / "history.png")
+        run.record.status = "finished"
+        run.save()

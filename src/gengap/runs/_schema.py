@@ -1,0 +1,55 @@
+"""The base of all settings, and readable errors from it."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import pydantic
+
+from gengap._errors import GengapError
+
+
+class Section(pydantic.BaseModel):
+    """A validated part of the config.
+
+    Values that equal a field's default are left out of a run's name. So a field that is added after
+    a release gets a default that keeps the old behaviour, and no default ever changes. The values
+    that users start from stand in conf/.
+    """
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def parse(section: type[SectionT], config: Mapping[Any, Any]) -> SectionT:
+    try:
+        return section.model_validate(config)
+    except pydantic.ValidationError as error:
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            key = _key(problem, config)
+            problems.setdefault(key, _describe(key, problem))  # A union fails once for each member.
+        raise GengapError(" ".join(problems.values())) from None
+
+
+def _key(problem: Mapping[str, Any], config: Any) -> str:
+    """The key as users write it; pydantic's location also names the members of unions."""
+    parts = []
+    for part in problem["loc"]:
+        if isinstance(config, Mapping) and part in config:
+            parts.append(part)
+            config = config[part]
+    if problem["type"] == "missing":
+        parts.append(problem["loc"][-1])
+    return ".".join(map(str, parts))
+
+
+def _describe(key: str, problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "extra_forbidden":
+        return f"There is no setting {key}. `gengap --cfg job` lists the settings."
+    if problem["type"] == "missing":
+        return f"{key} is not set. Add +{key}=VALUE."
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    return f"{key} is {problem['input']!r}. {problem['msg'].replace('Input should', 'It must')}."

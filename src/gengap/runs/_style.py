@@ -1,0 +1,39 @@
+"""The look of all figures: sized for a paper, with fonts that publishers accept."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    with mpl.rc_context():
+        mpl.rcParams.update(
+            {
+                "axes.prop_cycle": mpl.cycler(color=COLORS),
+                "axes.spines.right": False,
+                "axes.spines.top": False,
+                "axes.titlesize": 9,
+                "figure.constrained_layout.use": True,
+                "font.size": 9,
+                "legend.fontsize": 8,
+                "legend.frameon": False,
+                "lines.linewidth": 1.3,
+                "lines.markersize": 4,
+                "pdf.fonttype": 42,
+                "savefig.dpi": 200,
+            }
+        )
+        yield
+
+
+def render(figure: Figure, file_type: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=file_type)
+    return content.getvalue()
