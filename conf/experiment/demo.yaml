@@ -1,7 +1,20 @@
 # @package _global_
 # What bare `gengap` runs.
+defaults:
+  - override /pacbayes: default
+
 name: demo
+stages: [train, certify]
 model:
   width: 32
 trainer:
   max_epochs: 60
+pacbayes:
+  k: 500
+  subspace:
+    epochs: 5
+  posterior:
+    epochs: 20
+    batch_size: 128
+  rank: 64
+  draws: 50000

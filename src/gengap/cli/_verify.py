@@ -15,7 +15,9 @@ def main() -> None:
         description="Rebuild a run's classifier, count its errors again and recompute its bound.",
     )
     parser.add_argument("run_dir", type=Path)
-    parser.add_argument("--data-root", help="where the data is (default: as stored, or GENGAP_DATA)")
+    parser.add_argument(
+        "--data-root", help="where the data is (default: as stored, or GENGAP_DATA)"
+    )
     parser.add_argument("--fresh", action="store_true", help="also estimate with new randomness")
     parser.add_argument(
         "--export",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Literal
 
+from gengap._errors import GengapError
 from gengap.pacbayes._codes import (
     encode_choice,
     encode_count,
@@ -18,12 +19,25 @@ Inequality = Literal["maurer", "catoni", "occam"]
 
 @dataclass(frozen=True)
 class Schedule:
-    """How one stage trains. The rate of `sgd` is constant, that of `adam` rises and falls once."""
+    """How one stage trains.
+
+    `sgd` has momentum 0.9. Adam's rate is not for each coordinate, so it suits any k. The rate
+    rises quickly and then falls to 0, except that `sgd` keeps it constant in the first stage.
+    """
 
     epochs: int
     optimizer: Literal["sgd", "adam"]
     learning_rate: float
     batch_size: int
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in ("sgd", "adam") or not (
+            self.epochs >= 0 and 0 < self.learning_rate < math.inf and self.batch_size >= 1
+        ):
+            raise GengapError(
+                f"Cannot train by {self}. Choose 0 or more epochs, sgd or adam, and a learning "
+                "rate and a batch size above 0."
+            )
 
 
 @dataclass(frozen=True)

@@ -53,5 +53,6 @@ class PacBayesSettings(Section):
 
     def build(self) -> Settings:
         values = self.model_dump(exclude={"start_from"})
-        schedules = {stage: Schedule(**values[stage]) for stage in ("subspace", "posterior")}
-        return Settings(**values | schedules)
+        for stage in ("subspace", "posterior"):
+            values[stage] = Schedule(**values[stage])
+        return Settings(**values)

@@ -15,10 +15,8 @@ from gengap.runs._settings import DataSettings
 def make_task(model: ModelSettings, settings: DataSettings, data: DataModule) -> Task:
     architecture = model.in_words()
     preprocessing = encode_preprocessing(settings.crop, settings.mean, settings.std)
+    preprocessing += encode_count(settings.image_size or 0) + encode_count(settings.train_size or 0)
     charges = {"architecture": nats(architecture.word()), "preprocessing": nats(preprocessing)}
-    for name in ("image_size", "train_size"):
-        if size := getattr(settings, name):
-            charges[name] = nats(encode_count(size))
     assumptions = ["gengap's code over designs owes nothing to these examples."]
     if settings.name in OWN_DATA:
         assumptions.append(

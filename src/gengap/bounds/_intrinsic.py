@@ -1,0 +1,11 @@
+"""The intrinsic dimension of Li et al. (2018)."""
+
+from collections.abc import Mapping
+
+
+def intrinsic_dimension(
+    accuracies: Mapping[int, float], full_accuracy: float, share: float = 0.9
+) -> int | None:
+    """The smallest k whose accuracy reaches `share` of the full network's, or None if none does."""
+    reached = [k for k, accuracy in accuracies.items() if accuracy >= share * full_accuracy]
+    return min(reached, default=None)

@@ -1,0 +1,85 @@
+"""From the terms of a certificate to its bound, and to the sentence that states it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from gengap._errors import GengapError
+from gengap.bounds._inequalities import catoni, maurer, monte_carlo, occam
+
+CERTIFICATE_FORMAT = 1
+
+
+def certified_error(certificate: Mapping[str, Any], best_of: int = 1) -> float:
+    """The bound of a stored certificate, when it was picked as the best of `best_of`.
+
+    Every share of δ is divided by `best_of`, so that all the candidates hold at once, even if their
+    data or their priors differ.
+    """
+    check_format(certificate)
+    if best_of < 1:
+        raise GengapError(f"best_of is {best_of}. Give the number of candidates, 1 or more.")
+    n, delta = certificate["n"], certificate["delta_shares"]["bound"] / best_of
+    cost = certificate["kl"] + math.fsum(certificate["charges"].values())
+    if certificate["inequality"] == "occam":
+        return occam(_errors_allowed(certificate), n, cost / math.log(2), delta)
+    inequality = {"maurer": maurer, "catoni": catoni}[certificate["inequality"]]
+    return inequality(risk_limit(certificate, best_of), cost, n, delta)
+
+
+def risk_limit(certificate: Mapping[str, Any], best_of: int = 1) -> float:
+    """The most that the risk on the n examples can be, after flipped predictions and sampling."""
+    draws = certificate["counts"]["draws"]
+    risk = _errors_allowed(certificate) / draws
+    if certificate["inequality"] == "occam":
+        return risk
+    share = certificate["delta_shares"]["sampling"] / certificate["estimates_paid_for"]
+    return monte_carlo(risk, draws, share / best_of)
+
+
+def describe_certificate(certificate: Mapping[str, Any]) -> str:
+    """Which classifier errs at most how often, with what probability; then the test errors."""
+    check_format(certificate)
+    stochastic = certificate["classifier"] == "stochastic"
+    classifier = (
+        "the stochastic classifier (fresh weights from the posterior for each input)"
+        if stochastic
+        else "the deterministic network in the code file"
+    )
+    text = (
+        f"With probability at least {1 - certificate['delta']:.10g}, {classifier} has an error of "
+        f"at most {_round_up(certificate['error_bound'])}"
+    )
+    if certificate["label_noise"]:
+        text += f" on noisy labels, of which {certificate['label_noise']:.4g} are redrawn"
+    if certificate["prior"] == "learnt":
+        text += (
+            ", with a learnt prior (the hold-out bound of the prior's own network is "
+            f"{_round_up(certificate['holdout_bound'])})"
+        )
+    text += "."
+    if certificate["vacuous"]:
+        text += f" This is vacuous: guessing has an error of {certificate['chance_error']:.4g}."
+    if certificate["test_error"] is not None:
+        text += f" Test error: {certificate['test_error']:.4f}"
+        if stochastic:
+            text += f" (mean network, not certified: {certificate['mean_test_error']:.4f})"
+        text += "."
+    return text
+
+
+def check_format(certificate: Mapping[str, Any]) -> None:
+    if certificate.get("format") != CERTIFICATE_FORMAT:
+        raise GengapError(
+            f"The certificate has format {certificate.get('format')!r}, and this gengap reads "
+            f"format {CERTIFICATE_FORMAT}. If it is newer, upgrade gengap."
+        )
+
+
+def _errors_allowed(certificate: Mapping[str, Any]) -> int:
+    counts = certificate["counts"]
+    return min(counts["draws"], counts["errors"] + certificate["flip_tolerance"])
+
+
+def _round_up(bound: float) -> str:
+    return f"{math.ceil(bound * 10_000) / 10_000:.4f}"

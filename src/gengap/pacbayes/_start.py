@@ -1,0 +1,114 @@
+"""The start network θ₀, and the checks that keep data out of it."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from gengap._errors import GengapError
+from gengap._seeds import derive_seed
+
+ModelFactory = Callable[[], nn.Module]
+
+
+@contextmanager
+def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
+    """Seed torch inside the block, and give the caller's random stream back afterwards."""
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
+        torch.manual_seed(derive_seed(seed, *purpose))
+        yield
+
+
+def build_start(factory: ModelFactory, seed: int, purpose: str = "start") -> nn.Module:
+    """Run the factory under our seed."""
+    if isinstance(factory, nn.Module) or not callable(factory):
+        raise GengapError(
+            f"Got a {type(factory).__name__} in place of a model factory. A finished model may "
+            "have seen the data. Pass a function that builds a new one, such as `lambda: Net()`."
+        )
+
+    def refuse_training(*_: object) -> None:
+        raise GengapError("The model factory trains. Let it return an untrained network.")
+
+    with seeded(seed, purpose), register_optimizer_step_pre_hook(refuse_training):
+        network = factory()
+    if not isinstance(network, nn.Module):
+        raise GengapError(f"The model factory returned {network!r}. Return an nn.Module.")
+    if not list(network.parameters()):
+        raise GengapError("The network has no parameters. Add a layer that can learn.")
+    for name, weight in network.named_parameters():
+        if nn.parameter.is_lazy(weight):
+            raise GengapError(f"The parameter {name} is lazy. Give its layer an explicit size.")
+        if not weight.requires_grad:
+            raise GengapError(
+                f"The parameter {name} is frozen, as trained weights often are. Let it train, or, "
+                "if it owes nothing to the data, make it a buffer named in data_free_buffers."
+            )
+    return network
+
+
+def check_data_free(factory: ModelFactory, seed: int, data_free_buffers: Collection[str]) -> None:
+    """Refuse a factory whose network holds numbers that do not come from our seed."""
+    network, again = build_start(factory, seed), build_start(factory, seed)
+    other = build_start(factory, seed, "another start")
+    undeclared = sorted(_fixed_tensors(network) - set(data_free_buffers))
+    if undeclared:
+        raise GengapError(
+            f"The network holds buffers that may come from the data: {', '.join(undeclared)}. "
+            "Remove them (GroupNorm or LayerNorm can replace BatchNorm), or, if they owe nothing "
+            "to the data, name them in data_free_buffers."
+        )
+    trios = zip(network.named_parameters(), again.parameters(), other.parameters(), strict=True)
+    for (name, weight), repeated, reseeded in trios:
+        if not torch.equal(weight, repeated):
+            raise GengapError(
+                f"The parameter {name} differs between two calls of the factory with one seed, so "
+                "nobody could rebuild it. Draw the start weights from torch's default generator."
+            )
+        unmoved = weight[weight == reseeded].detach()
+        # Zeros, ones and a constant are usual starts. Among millions, a few agree by chance.
+        if len(unmoved[(unmoved != 0) & (unmoved != 1)].unique()) > 1 + weight.numel() // 10_000:
+            raise GengapError(
+                f"The parameter {name} ignores the seed, so it may have been trained. Let the "
+                "factory build a new network, load no weights, and set no seed of its own."
+            )
+
+
+def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tensor) -> None:
+    """Refuse a network whose scores for an example depend on anything but that example."""
+    scores = classify(inputs)
+    if not isinstance(scores, Tensor) or scores.ndim != 2 or scores.shape[1] < 2:
+        found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+        raise GengapError(f"The network returns {found}. Return scores as (batch, classes ≥ 2).")
+    if not scores.isfinite().all():
+        raise GengapError("The untrained network returns NaN or infinity. Check it and its inputs.")
+
+    def differs(other: Tensor) -> bool:
+        limit = 1e-3 * scores.std(dim=0).max() + 1e-5 * scores.abs().max()
+        return other.shape != scores.shape or not (other - scores).abs().max() <= limit
+
+    if differs(classify(inputs)):
+        raise GengapError(
+            "The network's output changes from call to call in eval mode. Remove its own "
+            "randomness or state, such as F.dropout without training=self.training."
+        )
+    halves = [classify(half) for half in inputs.flip(0).chunk(2)]
+    if differs(torch.cat(halves).flip(0)):
+        raise GengapError(
+            "The network's output for an example depends on other examples in the batch. Remove "
+            "batch statistics; GroupNorm or LayerNorm can replace BatchNorm."
+        )
+
+
+def _fixed_tensors(network: nn.Module) -> set[str]:
+    """Buffers, and tensors kept as plain attributes."""
+    return {name for name, _ in network.named_buffers()} | {
+        f"{path}.{name}".lstrip(".")
+        for path, module in network.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, Tensor | np.ndarray)
+    }
