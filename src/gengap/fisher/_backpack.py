@@ -102,7 +102,7 @@ class _DirectionRule(ModuleExtension):
         return module.directions
 
 
-class _ExpandRule(HBPConvNd):
+class ExpandRule(HBPConvNd):
     """K-FAC-expand. The stock rule sums the gradient over pixels before the outer product."""
 
     def _factor_from_sqrt(self, module: Any, backproped: Tensor) -> Tensor:
@@ -116,7 +116,7 @@ def _extension() -> KFLR:
     extension.set_module_extension(_DirectionLoss, _DirectionRule())
     extension.set_module_extension(nn.LeakyReLU, HBPBaseModule(LeakyReLUDerivatives()))
     for axes, convolution in enumerate(CONVOLUTIONS, start=1):
-        extension.set_module_extension(convolution, _ExpandRule(axes), overwrite=True)
+        extension.set_module_extension(convolution, ExpandRule(axes), overwrite=True)
     return extension
 
 

@@ -9,6 +9,8 @@ from gengap.fisher._products import add_gram, gram_eigenvalues
 
 # Products are summed in the model's precision this many times, then moved into float64.
 _ADDITIONS_PER_FLUSH = 16
+# Products this cheap are formed in float64, so that the null space of a softmax stays at zero.
+_CHEAP_MULTIPLICATIONS = 2**20
 
 
 class Gram:
@@ -74,6 +76,11 @@ class Gram:
             self._multiply(rows[None], scale)
 
     def _multiply(self, rows: Tensor, scale: float) -> None:
+        if rows.ndim == 3 and rows.numel() * self.shape[1] <= _CHEAP_MULTIPLICATIONS:
+            assert self._total is not None
+            rows = rows.double()
+            self._total.baddbmm_(rows.mT, rows, alpha=scale)
+            return
         if scale != self._recent_scale or self._recent_additions == _ADDITIONS_PER_FLUSH:
             self._flush()
         if self._recent is None:

@@ -68,12 +68,11 @@ def graph_nodes(output: Tensor) -> Iterator[Any]:
 
 @contextmanager
 def borrow(model: nn.Module, selected: Mapping[str, Tensor]) -> Iterator[Network]:
-    """Lend `model` with stand-ins for its tensors, so that no gradient or update reaches them."""
-    stand_ins: dict[int, Tensor] = {}
-    buffers = {id(buffer) for buffer in model.buffers()}
-    for tensor in chain(model.parameters(), model.buffers()):
-        copy = id(tensor) in buffers or tensor.is_inference()
-        stand_ins[id(tensor)] = tensor.detach().to(working_dtype(tensor), copy=copy)
+    """Lend `model` with copies for its tensors, so that no gradient or update reaches them."""
+    stand_ins = {
+        id(tensor): tensor.detach().to(working_dtype(tensor), copy=True)
+        for tensor in chain(model.parameters(), model.buffers())
+    }
     parameters = {name: stand_ins[id(original)] for name, original in selected.items()}
     for name, parameter in parameters.items():
         if not parameter.is_floating_point() or not torch.isfinite(parameter).all():

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from gengap._errors import GengapError
@@ -96,7 +97,8 @@ def _supported(module: nn.Module, inputs: Tensor) -> bool:
         explicit = not isinstance(module.padding, str) and "weight" in module._parameters
         return plain and explicit and inputs.ndim == module.weight.ndim
     if type(module) is nn.AvgPool2d:
-        return module.count_include_pad and not module.ceil_mode and not module.divisor_override
+        plain = module.count_include_pad and not module.ceil_mode and not module.divisor_override
+        return plain and inputs.dtype == torch.float32
     if type(module) is nn.Flatten:
         return (module.start_dim, module.end_dim) == (1, -1)
     return type(module) in (*_OTHER_LAYERS, nn.Dropout, nn.Identity)

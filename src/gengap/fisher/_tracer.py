@@ -7,7 +7,6 @@ is still in the graph afterwards was used in some other way, and is refused.
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -45,11 +44,11 @@ class Tracer(TorchFunctionMode):
         self, func: Function, types: Any, args: Sequence[Any] = (), kwargs: Arguments | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        _switch_off_checkpointing()
         if func not in _RULES:
             return func(*args, **kwargs)
         rule, names = _RULES[func]
-        with _outside_checkpointing():
-            output = rule(self, func, dict(zip(names, args, strict=False), **kwargs))
+        output = rule(self, func, dict(zip(names, args, strict=False), **kwargs))
         return func(*args, **kwargs) if output is None else output
 
     # Each rule returns the layer's output, or None to let the call run as it is.
@@ -91,9 +90,7 @@ class Tracer(TorchFunctionMode):
         if given.get("padding_idx") is not None:
             padding = tokens == given["padding_idx"] % len(weight)
             self.padding.append(padding)
-        # `max_norm` rewrites the rows that are looked up.
-        weight = self._cut(weight) if given.get("max_norm") is None else self._cut(weight).clone()
-        output = func(**given | {"input": tokens, "weight": weight})
+        output = func(**given | {"input": tokens, "weight": self._cut(weight)})
         if not site.parameters:
             return output
         call = EmbeddingCall(site, tokens, weight, padding)
@@ -117,7 +114,7 @@ class Tracer(TorchFunctionMode):
         identity = torch.eye(
             given["embed_dim_to_check"], dtype=given["query"].dtype, device=given["query"].device
         )
-        inner = {"use_separate_proj_weight": True, "in_proj_weight": None, "in_proj_bias": None}
+        inner: Arguments = {"use_separate_proj_weight": True, "in_proj_bias": None}
         inner |= {"out_proj_weight": identity, "out_proj_bias": None}
         for part, role in enumerate(("query", "key", "value")):
             name = f"{role[0]}_proj_weight"
@@ -153,11 +150,17 @@ class Tracer(TorchFunctionMode):
         return {name: self._cut(given[name]) for name in names if name in given}
 
 
-def _outside_checkpointing() -> AbstractContextManager[Any]:
-    """Hide a rule from activation checkpointing, which would replay it without the tracer."""
-    if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
-        return nullcontext()
-    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+def _switch_off_checkpointing() -> None:
+    """Make an enclosing `torch.utils.checkpoint` keep its activations after all.
+
+    It would replay its part of the model without the tracer, and hand the backward pass the wrong
+    tensors. Its hooks are swapped for plain ones, which it removes on its way out.
+    """
+    current = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    if current is not None and current[0] is not Tensor.detach:
+        plain = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+        plain.__exit__()
+        plain.__enter__()
 
 
 def _signature(function: Function) -> tuple[str, ...]:
