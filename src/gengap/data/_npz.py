@@ -115,7 +115,7 @@ def _as_labels(labels: np.ndarray, count: int, path: Path) -> np.ndarray:
             "Save one class for each example, as a number, a name or a one-hot row."
         )
     if labels.dtype.kind in "SU":
-        return labels.astype(str)
+        return np.strings.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
     if not np.isfinite(labels).all() or (labels != labels.astype(np.int64)).any():
         raise GengapError(
             f"The labels in {path} are not all whole numbers. Runs classify: save classes."
