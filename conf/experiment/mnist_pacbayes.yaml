@@ -10,10 +10,10 @@ name: mnist_pacbayes
 stages: [certify]
 data:
   std: 0.25
-  batch_size: 128
+  batch_size: 256
 trainer:
   max_epochs: 20
-  evaluate_every: 5
+  evaluate_every: 10
 pacbayes:
   k: 1000
   projector: dense
@@ -21,7 +21,7 @@ pacbayes:
   posterior:
     epochs: 20
     optimizer: sgd
-    learning_rate: 0.03
+    learning_rate: 0.1
   variance: 0.049787 # e⁻³
   rank: 0
-  draws: 180000
+  draws: 120000

@@ -141,6 +141,8 @@ def _chain(steps: Iterator[_Step], x: Tensor, classes: int) -> tuple[nn.Sequenti
             new = [_Fixed(step)] if step.word in _FIXED else _learnt(step, x.shape[1:], classes)
         layers.extend(new)
         x = nn.Sequential(*new)(x)
+        if not x.numel():
+            raise ValueError(f"nothing is left after {step.word}.")
     return layers, x, step.word
 
 

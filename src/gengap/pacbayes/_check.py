@@ -42,7 +42,11 @@ def check(stored: Certificate, folder: Path, task: Task, fresh: bool = False) ->
         "The network and design.seed, design.k and design.projector give other weights here.",
     )
     claim = Claim(problem, design, files)
-    compare({"counts.draws": counts.draws}, {"counts.draws": claim.draws(counts.draws)})
+    compare(
+        {"counts.draws": counts.draws},
+        {"counts.draws": claim.draws(counts.draws)},
+        hint="The draws must be whole passes over the examples that the design certifies.",
+    )
     if not 0 <= counts.errors <= counts.draws or not 0 < stored.delta < 1:
         raise GengapError("counts.errors or delta is out of range.")
     rebuilt = claim.certificate(counts, stored.delta)

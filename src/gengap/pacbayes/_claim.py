@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 
@@ -43,7 +43,7 @@ class Claim:
         self.is_stochastic = design.inequality != "occam"
         # A hash of all that was selected: no seed can be tuned against, nor chosen, yet anyone can
         # replay it. The test set stays out.
-        selected = [hash_files(files), asdict(design), problem.task.fingerprints["train"]]
+        selected = [hash_files(files), design.words(), problem.task.fingerprints["train"]]
         self.seed = hashlib.sha256(json.dumps(selected, sort_keys=True).encode()).hexdigest()
 
     def draws(self, at_least: int) -> int:

@@ -180,4 +180,4 @@ def _make_posterior(
         return QuantisedPosterior(mean, step, settings.levels)
     if settings.rank:
         return LowRankPosterior(mean, settings.variance, rows, settings.rank)
-    return DiagonalPosterior(mean, settings.variance)
+    return DiagonalPosterior(mean, settings.variance, rows)

@@ -39,8 +39,9 @@ class DiagonalPosterior(Posterior):
     Variances are kept relative to the prior's, so that one parameter can move them all.
     """
 
-    def __init__(self, mean: Tensor, variance: float) -> None:
+    def __init__(self, mean: Tensor, variance: float, rows: int) -> None:
         super().__init__()
+        self.rows = rows
         prior_variance = variance + float(mean.square().mean())
         self.mean = nn.Parameter(mean.clone())
         self.log_prior_variance = nn.Parameter(torch.tensor(math.log(prior_variance)))
@@ -60,7 +61,9 @@ class DiagonalPosterior(Posterior):
 
     def freeze(self, prior_mean: Tensor) -> Gaussian:
         mean, variances = self.moments()
-        return Gaussian(prior_mean + mean, variances.log(), mean.new_zeros(len(mean), 0))
+        return Gaussian(
+            prior_mean + mean, variances.log(), mean.new_zeros(len(mean) // self.rows, 0)
+        )
 
 
 class LowRankPosterior(Posterior):

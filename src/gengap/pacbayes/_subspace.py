@@ -57,6 +57,7 @@ class Subspace(nn.Module):
             k is None and len(layers) == 1 and type(last) is nn.Linear and last.bias is None
         ) and _has_no_hooks(last)
         self.rows = len(self.start()[0]) if self.is_linear else 1
+        self._places = _places(body)
         self._can_vmap = True
         self.to(self.start()[0].device)
 
@@ -113,10 +114,10 @@ class Subspace(nn.Module):
         if self._channels_last and features.ndim == 4:
             # Pooling is several times faster so, but a user's own `view` could not take it.
             features = features.to(memory_format=torch.channels_last, copy=True)
-        return functional_call(self._fixed[1], self.weights(coordinates, scales), features)
+        return self._run(features, self.weights(coordinates, scales))
 
     def example_scores(self, example: Tensor, weights: dict[str, Tensor]) -> Tensor:
-        return functional_call(self._fixed[1], weights, example[None])[0]
+        return self._run(example[None], weights)[0]
 
     def scores_for_each(self, features: Tensor, coordinates: Tensor, scales: Tensor) -> Tensor:
         """The class scores of each example under a v of its own."""
@@ -137,6 +138,10 @@ class Subspace(nn.Module):
                 self._can_vmap = False
         return torch.stack([function(*example) for example in zip(*batches, strict=True)])
 
+    def _run(self, features: Tensor, weights: dict[str, Tensor]) -> Tensor:
+        placed = {place: weights[name] for place, name in self._places.items()}
+        return functional_call(self._fixed[1], placed, features, tie_weights=False)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for module in self._fixed[2:]:
             module._apply(fn)
@@ -150,6 +155,19 @@ def _split(network: nn.Module) -> tuple[nn.Sequential, nn.Module]:
     layers = list(network)
     count = len(list(takewhile(lambda layer: not list(layer.parameters()), layers)))
     return nn.Sequential(*layers[:count]), nn.Sequential(*layers[count:])
+
+
+def _places(network: nn.Module) -> dict[str, str]:
+    """Each place that holds a parameter, with that parameter's first name.
+
+    torch's own tying fails to restore a layer that appears twice.
+    """
+    names = {id(weight): name for name, weight in network.named_parameters()}
+    return {
+        place: names[id(weight)]
+        for path, module in network.named_modules()
+        for place, weight in module.named_parameters(path, recurse=False, remove_duplicate=False)
+    }
 
 
 def _is_plain_stack(network: nn.Module) -> TypeGuard[nn.Sequential]:

@@ -1,0 +1,77 @@
+import contextlib
+import itertools
+import math
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gengap import GengapError
+from gengap.pacbayes._codes import encode_count, encode_decimal, encode_number
+from gengap.pacbayes._design import Design, LearntPrior, Schedule, encode_preprocessing
+from gengap.pacbayes._entropy import decode_levels, encode_levels
+from tests.pacbayes.prefix import assert_prefix_free
+
+DESIGN = Design(0, 1000, "dense", "catoni", None, (), 0.375)
+
+
+def test_numbers_have_prefix_codes():
+    assert_prefix_free(map(encode_count, range(300)))
+    assert_prefix_free(map(encode_number, {m * 2.0**e for m in range(1, 99) for e in range(-9, 9)}))
+    decimals = {float(f"{m}e{e}") for m in range(120) for e in range(-4, 3)}
+    assert_prefix_free(map(encode_decimal, decimals))
+    options = itertools.product((None, 1, 28), (0, 0.5, -0.5, 1), (1, 0.5, 0.3081))
+    assert_prefix_free(itertools.starmap(encode_preprocessing, options))
+
+
+def test_designs_that_differ_in_any_setting_have_words_that_are_prefix_free():
+    schedules = itertools.product((1, 20), ("sgd", "adam"), (0.1, 0.01), (64, 100))
+    priors = [LearntPrior(f, Schedule(*s)) for s in schedules for f in (0.5, 0.25)]
+    subspaces = [(None, "dense"), *itertools.product((1, 2, 1000), ("dense", "kronecker"))]
+    rest = itertools.product(
+        ("maurer", "catoni", "occam"), (None, *priors), ((), (1, 1), (1, 0.5)), (1, 0.1)
+    )
+    designs = itertools.product((0, 1, 2), subspaces, list(rest))
+    assert_prefix_free("".join(Design(s, *k, *r).words().values()) for s, k, r in designs)
+
+
+def test_the_code_never_changes():
+    lengths = {name: len(word) for name, word in DESIGN.words().items()}
+    assert list(lengths.values()) == [1, 2 + 9 + 5 + 5, 2, 1, 1, 5 + 3]
+    assert DESIGN.charges()["subspace"] == 21 * math.log(2)
+    assert encode_levels([0, 0, 1, 0, -2, 0, 0, 1] * 3).hex() == "28696c6ae0c1"
+
+
+def test_training_set_statistics_pay_for_all_their_digits():
+    assert len(encode_preprocessing(None, 0.1307, 0.3081)) > 2 * 53
+
+
+@pytest.mark.parametrize("change", [{"seed": -1}, {"width": 0.0}, {"projector": "fastfood"}])
+def test_what_the_code_lacks_is_refused(change):
+    with pytest.raises(GengapError, match="design code has no"):
+        replace(DESIGN, **change).words()
+
+
+@given(st.lists(st.integers(-15, 15), min_size=1, max_size=300))
+def test_a_code_decodes_to_its_levels(levels):
+    assert decode_levels(encode_levels(levels), len(levels)) == levels
+
+
+def test_no_code_file_starts_another():
+    assert_prefix_free(map(encode_levels, itertools.product(range(-2, 3), repeat=5)))
+
+
+@pytest.mark.parametrize("damage", [lambda c: c[:-1], lambda c: c + b"\0", lambda c: b""])
+def test_only_the_whole_code_gives_the_levels(damage):
+    levels = [1, 0, -1, 2] * 10
+    with contextlib.suppress(GengapError):
+        assert decode_levels(damage(encode_levels(levels)), 40) != levels
+
+
+def test_the_code_is_nearly_as_short_as_the_entropy():
+    levels = random.Random(0).choices([-1, 0, 1], [3, 90, 7], k=5000)
+    entropy = -sum(count * math.log2(count / 5000) for count in Counter(levels).values())
+    assert entropy < 8 * len(encode_levels(levels)) < entropy + 32

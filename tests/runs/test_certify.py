@@ -1,0 +1,118 @@
+import json
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+
+from gengap.data import load_data
+from gengap.models import Architecture
+from tests.commands import record
+
+FRONT_END = "edges 8 1 4 pool 3 0.5 power 0.5 center 1 unit head"
+SMALL = (
+    "data=digits",
+    "stages=[certify]",
+    "callbacks=none",
+    "pacbayes=default",
+    "model.width=8",
+    "data.batch_size=200",
+    "trainer.max_epochs=2",
+    "pacbayes.k=100",
+    "pacbayes.posterior.epochs=2",
+    "pacbayes.draws=3000",
+)
+STORED = sorted((Path(__file__).parents[2] / "certificates").glob("*/result.json"))
+
+
+def verify(gengap, *arguments, **environment):
+    return gengap(*arguments, command="gengap-verify", **environment)
+
+
+def rejected(gengap, *arguments):
+    return gengap.fails(*arguments, command="gengap-verify")
+
+
+def test_a_run_states_its_certificate_and_another_thread_count_verifies_it(gengap, tmp_path):
+    output = gengap(*SMALL, "pacbayes.projector=dense", "data.mean=0.3", "trainer.threads=1")
+    (run,) = gengap.runs()
+    result = record(run)
+    certificate = result["certificate"]
+    assert "the stochastic classifier" in output
+    assert result["metrics"]["test_error"] == certificate["test_error"]
+    assert certificate["charges"]["preprocessing"] > 53 * math.log(2)
+    assert certificate["charges"]["architecture"] == len(Architecture("mlp 8 8").word()) * math.log(
+        2
+    )
+
+    moved = shutil.move(run, tmp_path / "elsewhere")
+    assert "With new draws" in verify(gengap, moved, "--fresh", OMP_NUM_THREADS="2")
+    for term, (section, key, value) in {
+        "kl": ("certificate", "kl", 1.0),
+        "metrics.error_bound": ("metrics", "error_bound", 0.01),
+        "design.seed": ("config", "seed", 1),
+        "fingerprints.train": ("config", "data", result["config"]["data"] | {"mean": 0.0}),
+        "no finished certificate": (None, "certificate", None),
+    }.items():
+        change = {section: result[section] | {key: value}} if section else {key: value}
+        (moved / "result.json").write_text(json.dumps(result | change))
+        assert term in rejected(gengap, moved)
+    assert "Cannot verify" in rejected(gengap, tmp_path / "nowhere")
+
+
+def test_the_exported_network_is_the_certified_one(gengap, tmp_path):
+    overrides = [word for word in SMALL if not word.startswith("model.")]
+    gengap(
+        *overrides,
+        "model=layers",
+        f"model.architecture={FRONT_END}",
+        "pacbayes.k=null",
+        "pacbayes.inequality=occam",
+        "pacbayes.posterior.epochs=10",
+        "pacbayes.posterior.learning_rate=0.3",
+    )
+    (run,) = gengap.runs()
+    assert "deterministic" in verify(gengap, run, "--export", "network.safetensors")
+    network = Architecture(FRONT_END).build((1, 8, 8), 10)
+    network.load_state_dict(safetensors.torch.load_file(tmp_path / "network.safetensors"))
+    train, certificate = load_data("digits").train, record(run)["certificate"]
+    errors = (network(train.inputs).argmax(1) != train.targets).sum()
+    assert errors == certificate["counts"]["errors"]
+    assert not certificate["vacuous"]
+
+
+def test_the_second_stage_from_a_checkpoint_ends_like_one_run(gengap):
+    gengap(*SMALL, "stages=[subspace]", "output_dir=first")
+    (first,) = gengap.runs("first")
+    assert record(first)["certificate"] is None
+    gengap(*SMALL, f"pacbayes.start_from={first}", "output_dir=second")
+    gengap(*SMALL, "output_dir=both")
+    (second,), (both,) = gengap.runs("second"), gengap.runs("both")
+    assert record(second)["certificate"] == record(both)["certificate"]
+    assert "this subspace" in gengap.fails(*SMALL, f"pacbayes.start_from={first}", "seed=1")
+
+
+def test_noisy_labels_and_a_learnt_prior_are_named_and_paid_for(gengap):
+    output = gengap(*SMALL, "data.label_noise=0.2", "pacbayes.prior_fraction=0.5")
+    (run,) = gengap.runs()
+    certificate = record(run)["certificate"]
+    assert certificate["n"] == 1438 // 2
+    assert certificate["charges"]["exact_label_noise"] > 3
+    for text in (output, verify(gengap, run)):
+        assert "noisy labels" in text
+        assert "learnt prior (the hold-out bound" in text
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["model.bias=true"], "design code has no MLP with biases"),
+        (["pacbayes.prior_fraction=0.5", "pacbayes.start_from=x"], "cannot be a learnt prior"),
+        (["optimizer.weight_decay=0.1"], "optimizer.weight_decay=0"),
+        (["stages=[train]"], "go with the stages"),
+        (["pacbayes.delta=5"], "delta is 5"),
+    ],
+)
+def test_what_cannot_be_certified_is_refused(gengap, overrides, words):
+    assert words in gengap.fails(*SMALL, *overrides)
