@@ -91,9 +91,9 @@ def record(run_dir: Path):
     return json.loads((run_dir / "result.json").read_text())
 
 
-def wait_until(condition, seconds=900):
+def wait_until(condition, seconds=900, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
+        time.sleep(pause)
     return value

@@ -48,6 +48,9 @@ def illustrate(groups: Sequence[Group], folder: Path, title: str | None) -> Iter
 
 
 def _sweeps(experiment: list[Group], name: str) -> Iterator[Illustration]:
+    # Beside subspaces, the full network (k=null) has no place on an axis; it is in the tables.
+    projected = [group for group in experiment if group.settings.get("pacbayes.k")]
+    experiment = projected if len(split_by(projected, ["pacbayes.k"])) > 1 else experiment
     along = {key: series_along(experiment, key) for key in swept_settings(experiment)}
     keys = [key for key in along if along[key] and tied_to(experiment, key)[0] == key]
     numeric = [key for key in keys if not isinstance(_positions(experiment, key)[0], str)]

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from gengap.bounds._intrinsic import intrinsic_dimension
 from gengap.bounds._record import certified_error
 from gengap.report._comparison import MEASURES, OVERALL, TARGETS
-from gengap.report._summary import Group, split_by, swept_settings
+from gengap.report._summary import Group, describe, series_along, split_by, swept_settings
 from gengap.runs._record import Record
 
 _METRICS = {
@@ -124,6 +125,28 @@ def dimension_table(grid: pd.DataFrame) -> Table:
             [format(row[key], spec) for key, spec in specs.items()]
             for row in grid.to_dict("records")
         ],
+    )
+
+
+def intrinsic_dimensions(groups: Sequence[Group]) -> Table:
+    """For each sweep over k that includes the full network, which is k=null."""
+    rows = []
+    projected = [group for group in groups if group.settings.get("stages") == '["subspace"]']
+    for series in series_along(projected, "pacbayes.k"):
+        accuracies = {g.settings["pacbayes.k"]: 1 - g.mean("test_error") for g in series}
+        if (full := accuracies.pop(None, None)) is not None:
+            k = intrinsic_dimension(accuracies, full)
+            found = (
+                [f"above {max(accuracies)}", "–"] if k is None else [str(k), f"{accuracies[k]:.4f}"]
+            )
+            others = [key for key in swept_settings(projected) if key not in ("name", "pacbayes.k")]
+            label = f"{series[0].settings['name']} {describe(series[0], others)}".strip()
+            rows.append([label, f"{full:.4f}", *found])
+    return Table(
+        "Intrinsic dimension",
+        "The smallest swept k whose mean test accuracy reaches 90% of the full network's.",
+        ["Sweep", "Full network's accuracy", "k", "Accuracy at k"],
+        rows,
     )
 
 

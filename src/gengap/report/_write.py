@@ -36,9 +36,10 @@ def write_report(folder: Path, output: Path, title: str | None) -> list[str]:
         width = round(illustration.figure.get_figwidth() * 130)
         figures.append({"caption": illustration.caption, "image": image, "width": width})
 
-    problems = _tables.problems_table(runs)
+    problems, intrinsic = _tables.problems_table(runs), _tables.intrinsic_dimensions(groups)
     tables = [
         _tables.best_certificates(groups, folder),
+        intrinsic,
         *_tables.means_tables(groups),
         _tables.dimension_table(grid),
         *_tables.comparison_tables(comparison),
@@ -56,6 +57,7 @@ def write_report(folder: Path, output: Path, title: str | None) -> list[str]:
     return [
         f"Runs: {counts}",
         *(f"  {s}: {run} {error}".rstrip() for run, s, error in problems.rows),
+        *(f"Intrinsic dimension of {label}: {k}" for label, _, k, _ in intrinsic.rows),
     ]
 
 

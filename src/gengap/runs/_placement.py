@@ -1,6 +1,8 @@
 """Which process is which rank, and the device and threads that it gets."""
 
+import ctypes
 import os
+import platform
 import sys
 import tempfile
 import uuid
@@ -53,6 +55,7 @@ def take_place(
     if "OMP_NUM_THREADS" not in os.environ:
         cores = int(os.environ.get("SLURM_CPUS_PER_TASK", cores))
     torch.set_num_threads(trainer.threads or max(1, cores // len(placement.ranks)))
+    _keep_freed_memory()
     device = _device(trainer, rank)
     os.environ.update(LOCAL_RANK=str(rank), NODE_RANK="0")
     if trainer.devices > 1:
@@ -68,6 +71,14 @@ def take_place(
             timeout=timedelta(days=7),
         )
     return device
+
+
+def _keep_freed_memory() -> None:
+    """Glibc returns each step's large tensors to the kernel, and the next step faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**30)
 
 
 def _device(trainer: TrainerSettings, rank: int) -> torch.device:

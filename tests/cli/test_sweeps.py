@@ -1,0 +1,119 @@
+import os
+import signal
+from contextlib import ExitStack
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hydra import compose, initialize_config_module
+from omegaconf import OmegaConf
+
+from gengap.cli._gpus import borrow_gpus, parallel_jobs
+from gengap.runs._schema import parse
+from gengap.runs._settings import Settings
+from tests.commands import TINY, record, wait_until
+from tests.data.files import pixels
+from tests.runs.test_recovery import RUN, start_until_checkpoint
+from tests.runs.watching import assert_same_result
+
+_EXPERIMENTS = Path(str(files("gengap.conf"))) / "experiment"
+PRESETS = sorted(
+    path.relative_to(_EXPERIMENTS).with_suffix("").as_posix()
+    for path in _EXPERIMENTS.rglob("*.yaml")
+)
+
+
+def statuses(gengap):
+    return sorted(record(run)["status"] for run in gengap.runs())
+
+
+def test_failures_are_all_listed_and_stop_no_other_job(gengap, tmp_path):
+    output = gengap.fails("-m", *TINY, "optimizer.lr=1e9,-1,0.01", "callbacks=none")
+    assert statuses(gengap) == ["failed", "finished"]
+    summary = output[output.index("3 jobs: 2 failed, 1 finished") :]
+    assert "diverged" in summary
+    assert "optimizer.lr is -1" in summary
+    assert "diverged" in (tmp_path / "outputs/report/index.html").read_text()
+
+
+def test_a_crashed_job_stops_no_other(gengap):
+    command = gengap.start("-m", *RUN, "seed=0,1")
+    wait_until(lambda: "[#0] train" in command.output)
+    worker = Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text().split()[-1]
+    os.kill(int(worker), signal.SIGKILL)
+    assert (command.wait().code, statuses(gengap)) == (1, ["failed", "finished"])
+    assert "lack of memory" in command.output
+
+
+def test_sigterm_ends_the_whole_sweep(gengap):
+    command, _ = start_until_checkpoint(gengap, "-m", *RUN, "seed=0,1")
+    os.kill(command.pid, signal.SIGTERM)
+    assert (command.wait().code, statuses(gengap)) == (143, ["interrupted"])
+
+
+@pytest.mark.slow
+def test_the_local_launcher_gives_the_serial_results(gengap):
+    sweep = (*RUN, "seed=0,1,2")
+    gengap("-m", *sweep, "output_dir=serial")
+    gengap(*sweep, "hydra/launcher=local", CUDA_VISIBLE_DEVICES="97,98")
+    for run, reference in zip(gengap.runs(), gengap.runs("serial"), strict=True):
+        assert_same_result(run, reference)
+    assert {record(run)["provenance"]["visible_gpus"] for run in gengap.runs()} == {"97", "98"}
+
+
+@pytest.mark.parametrize(
+    ("devices", "jobs_per_gpu", "expected"),
+    [(1, 1, ["3", "5", "6", "7"]), (2, 2, ["3,5", "6,7", "3,5", "6,7"]), (3, 1, ["3,5,6"])],
+)
+def test_gpus_are_shared_out(tmp_path, monkeypatch, devices, jobs_per_gpu, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,6,7")
+    request = ("auto", devices, jobs_per_gpu)
+    assert parallel_jobs(*request, None) == len(expected)
+    for _ in range(2):
+        with ExitStack() as held:
+            assert [
+                held.enter_context(borrow_gpus(tmp_path, *request)) for _ in expected
+            ] == expected
+
+
+def composed(preset):
+    with initialize_config_module("gengap.conf", version_base="1.3"):
+        config = compose("config", [f"experiment={preset}"], return_hydra_config=True)
+    swept = list(config.hydra.sweeper.params or {})
+    OmegaConf.set_struct(config, False)
+    del config["hydra"]
+    return parse(Settings, OmegaConf.to_container(config, resolve=True)), swept
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_composes(preset, monkeypatch):
+    monkeypatch.setenv("GENGAP_DATA", "somewhere")
+    assert composed(preset)[0].name == preset.replace("/", "_")
+
+
+@pytest.mark.parametrize(
+    ("preset", "shape", "count"),
+    [("mnist_mlp", (1, 28, 28), 99_440), ("table3", (3, 28, 28), 10_036_400)],
+)
+def test_the_papers_parameter_counts(preset, shape, count):
+    model = composed(preset)[0].model.build(shape, 10)
+    assert sum(parameter.numel() for parameter in model.parameters()) == count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_runs(gengap, tmp_path, preset, monkeypatch):
+    monkeypatch.setenv("GENGAP_DATA", "somewhere")
+    settings, swept = composed(preset)
+    shape = (32, 32, 3) if "cifar" in settings.name or settings.data.crop else (28, 28)
+    np.savez(tmp_path / "own.npz", x=pixels(250, *shape), y=np.arange(250) % 10)
+    brief = {"data": "npz", "data.root": "own.npz", "data.train_size": "null", "output_dir": "out"}
+    brief |= dict.fromkeys(swept, 0) | {"trainer.max_epochs": 1}
+    if settings.model.name == "mlp":
+        brief |= {"model.width": 5} | ({"data.crop": 8} if settings.data.crop else {})
+    if settings.pacbayes:
+        brief |= {"pacbayes.k": 20, "pacbayes.draws": 200, "pacbayes.subspace.epochs": 1}
+        brief |= {"pacbayes.posterior.epochs": 1, "pacbayes.rank": min(settings.pacbayes.rank, 2)}
+    gengap(f"experiment={preset}", *(f"{key}={value}" for key, value in brief.items()))
+    assert {record(run)["status"] for run in gengap.runs("out")} == {"finished"}

@@ -1,0 +1,157 @@
+import csv
+import shutil
+import statistics
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+from gengap import GengapError, bounds
+from gengap.report import load_runs, summarize
+from gengap.report._figures import illustrate
+from gengap.report._summary import group_runs
+from gengap.report._write import write_report
+from tests.report.folders import write_run
+
+ERRORS = {30: [0.05, 0.06, 0.10], 110: [0.02, 0.03, 0.04]}
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    for width, errors in ERRORS.items():
+        for seed, error in enumerate(errors):
+            metrics = {"num_parameters": 100 * width, "train_error": 0, "test_error": error}
+            metrics |= {"local_ed": 50 * width, "local_ed_normalized": 4 * error}
+            write_run(tmp_path, {"model.width": width, "optimizer.lr": 0.1}, metrics, seed=seed)
+    return tmp_path
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed((folder / "report/index.html").read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def report(folder, title=None):
+    return "\n".join(write_report(folder, folder / "report", title))
+
+
+def sheet(folder, name):
+    return list(csv.DictReader((folder / f"report/{name}.csv").read_text().splitlines()))
+
+
+def test_means_over_seeds(sweep):
+    report(sweep)
+    for table in (sheet(sweep, "summary"), summarize(load_runs(sweep)).to_dict("records")):
+        assert list(table[0])[:2] == ["model.width", "count"]
+        for row, errors in zip(table, ERRORS.values(), strict=True):
+            assert int(row["count"]) == 3
+            assert float(row["test_error_mean"]) == pytest.approx(statistics.mean(errors))
+            assert float(row["test_error_std"]) == pytest.approx(statistics.stdev(errors))
+    page = Page(sweep)
+    assert "0.0700 ± 0.0265" in page.texts
+    assert [link[:5] for link in page.links] == ["data:", "data:"]
+    assert (sweep / "report/figures/study-model.width.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_figure_shows_those_means(sweep):
+    (illustration,) = illustrate(group_runs(load_runs(sweep)), sweep, None)
+    curves = {axes.get_ylabel(): axes.lines[0].get_xydata() for axes in illustration.figure.axes}
+    assert np.allclose(curves["Test error"], [[3000, 0.07], [11_000, 0.03]])
+    assert np.allclose(curves["Local ED / $d$"], [[3000, 0.28], [11_000, 0.12]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "sections"),
+    [
+        ({"optimizer.lr": 0.2}, {}),
+        ({"callbacks.n": [5, 6]}, {}),
+        ({}, {"provenance": {"data_fingerprint": "other"}}),
+    ],
+)
+def test_runs_that_differ_otherwise_are_kept_apart(sweep, settings, sections):
+    settings = {"model.width": 30, "optimizer.lr": 0.1} | settings
+    write_run(sweep, settings, {"test_error": 0.9}, seed=3, **sections)
+    assert sorted(summarize(load_runs(sweep))["count"]) == [1, 3, 3]
+
+
+def test_no_run_is_dropped_silently_or_counted_twice(sweep):
+    before = summarize(load_runs(sweep))
+    settings = {"model.width": 30, "optimizer.lr": 0.1}
+    for seed, status in enumerate(("failed", "running", "interrupted"), start=3):
+        write_run(sweep, settings, {"test_error": 0.9}, seed=seed, status=status)
+    write_run(sweep, settings, format=2)
+    for damage in ('{"format": 1, "sta', "[]", ""):
+        (write_run(sweep) / "result.json").write_text(damage)
+    (write_run(sweep) / "result.json").rename(sweep / "run-0013/history.csv")
+    shutil.copytree(sweep / "run-0000", sweep / "spare/copy")
+    shown = report(sweep)
+    assert summarize(load_runs(sweep)).equals(before)
+    left_out = {row["run"]: row["status"] for row in sheet(sweep, "runs")[6:]}
+    assert list(left_out.values()) == [
+        *("failed", "running", "interrupted"),
+        *["unreadable"] * 5,
+        "duplicate",
+    ]
+    texts = Page(sweep).texts
+    assert all(run in shown and run in texts for run in left_out)
+
+
+def test_users_text_stays_text(tmp_path):
+    names = ["<script>alert(1)</script>", "=1+1", r"$\nosuchsymbol$"]
+    for name in names:
+        write_run(tmp_path, {"data.root": name, "data.name": "npz"}, {"test_error": 0.5})
+    write_run(tmp_path, status="failed", error="<b>@bad</b>")
+    report(tmp_path, title=names[2])
+    page = Page(tmp_path)
+    assert not page.tags & {"script", "b"}
+    assert {*names, "<b>@bad</b>"} <= set(page.texts)
+    assert "'=1+1" in [row["data.root"] for row in sheet(tmp_path, "summary")]
+
+
+def test_a_new_report_removes_its_stale_files_only(sweep):
+    report(sweep)
+    (sweep / "report/figures/mine.png").touch()
+    for run in sorted(sweep.glob("run-*"))[3:]:
+        shutil.rmtree(run)
+    report(sweep)
+    assert [path.name for path in (sweep / "report/figures").iterdir()] == ["mine.png"]
+
+
+def test_a_sweep_with_nothing_finished(tmp_path):
+    with pytest.raises(GengapError, match="no runs"):
+        load_runs(tmp_path)
+    write_run(tmp_path, status="running")
+    assert "1 running" in report(tmp_path)
+
+
+def test_the_intrinsic_dimension(tmp_path):
+    for k, error in {None: 0.02, 100: 0.2, 200: 0.119, 300: 0.117, 400: 0.05}.items():
+        write_run(tmp_path, {"stages": ["subspace"], "pacbayes.k": k}, {"test_error": error})
+    assert "Intrinsic dimension of study: 300" in report(tmp_path)  # 0.9 × 0.98 = 0.882
+
+
+def test_the_best_certificate_pays_for_being_chosen(tmp_path):
+    for seed, (prior, errors) in enumerate([("data-free", 9), ("data-free", 5), ("learnt", 1)]):
+        certificate = {
+            **{"format": 1, "inequality": "occam", "prior": prior, "classifier": "deterministic"},
+            **{"n": 200, "kl": 10 * np.log(2), "charges": {}, "flip_tolerance": 0},
+            **{"delta": 0.05, "delta_shares": {"bound": 0.05}},
+            "counts": {"draws": 200, "errors": errors},
+            "error_bound": bounds.occam(errors, 200, 10, 0.05),
+        }
+        metrics = {"error_bound": certificate["error_bound"]}
+        write_run(tmp_path, {"pacbayes.prior": prior}, metrics, seed=seed, certificate=certificate)
+    report(tmp_path)
+    cells = Page(tmp_path).texts
+    _, prior, _, _, count, _, paid = cells[cells.index("run-0001") :][:7]
+    assert (prior, count) == ("data-free", "2")
+    assert 0 <= float(paid) - bounds.occam(5, 200, 10, 0.05 / 2) < 1e-4

@@ -1,0 +1,85 @@
+"""The real wandb client, offline, read back with its own tools."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from gengap.report._dashboard import build_workspace
+from gengap.runs._identity import flatten
+from tests.commands import record
+from tests.runs.test_recovery import CERTIFY
+
+
+def leet(*arguments):
+    wandb = Path(sys.executable).with_name("wandb")
+    return json.loads(subprocess.check_output([wandb, "leet", *map(str, arguments)]))
+
+
+def mirrors(run_dir):
+    return sorted(run_dir.glob("wandb/offline-run-*"))
+
+
+def test_every_panel_has_its_keys_logged(gengap):
+    short = ("trainer.max_epochs=2", "pacbayes.subspace.epochs=1", "pacbayes.posterior.epochs=1")
+    both = ("stages=[train,certify]", "callbacks.every_n_epochs=1")
+    gengap(CERTIFY[0], *CERTIFY[3:], *short, *both, "logger=wandb")
+    (run,) = gengap.runs()
+    logged, result = leet("summary", *mirrors(run), "--keys=*"), record(run)
+    keys, seen = logged["history_keys"], set()
+    for section in build_workspace("someone", "gengap").sections:
+        for panel in section.panels:
+            for axis in (panel.x, *(panel.y if isinstance(panel.y, list) else [panel.y])):
+                seen.add(name := getattr(axis, "name", axis))
+                assert name in (flatten(logged["config"]) if isinstance(axis, Config) else keys)
+    assert {"num_parameters", "data.label_noise", "pacbayes.k", "local_ed"} <= seen
+    assert keys["certificate/error_bound"]["last"] == result["certificate"]["error_bound"]
+    assert keys["local_ed"]["last"] == result["metrics"]["local_ed"]
+    assert keys["local_ed"]["count"] == 4  # Before training, each epoch, and the result.
+    assert any(key.startswith("spectrum_log10") for key in keys)
+    assert logged["exit_code"] == 0
+
+
+def test_a_sweep_is_a_group_of_runs_with_true_exit_codes(gengap):
+    two_ranks = ("trainer.devices=2", "trainer.accelerator=cpu")
+    gengap.fails("-m", *TINY, *two_ranks, "logger=wandb", "callbacks=none", "optimizer.lr=0.01,1e9")
+    logged = {record(run)["status"]: leet("summary", *mirrors(run)) for run in gengap.runs()}
+    assert [len(mirrors(run)) for run in gengap.runs()] == [1, 1]
+    assert (logged["finished"]["exit_code"], logged["failed"]["exit_code"]) == (0, 1)
+    assert logged["finished"]["run_id"] != logged["failed"]["run_id"]
+    assert logged["finished"]["group"] == logged["failed"]["group"] != ""
+
+
+@pytest.mark.slow
+def test_a_resumed_job_continues_its_run(gengap):
+    command, run = start_until_checkpoint(gengap, *RUN, "logger=wandb")
+    os.kill(command.pid, signal.SIGTERM)
+    command.wait()
+    gengap(*RUN, "logger=wandb")
+    first, second = (leet("summary", mirror) for mirror in mirrors(run))
+    assert (first["run_id"], first["exit_code"]) == (second["run_id"], 1)
+    assert second["history_keys"]["train_loss"]["count"] == 21
+
+
+@pytest.mark.slow
+def test_a_finished_run_is_mirrored_later_and_once(gengap):
+    for logger in ("none", "wandb", "wandb"):
+        gengap(*TINY, f"logger={logger}")
+    (mirror,) = mirrors(*gengap.runs())
+    assert leet("summary", mirror)["history_keys"]["test_error"]["count"] == 3
+
+
+@pytest.mark.slow
+def test_no_login_stops_no_job_but_does_stop_the_dashboard(gengap, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        stranger = {"HOME": str(tmp_path), "WANDB_API_KEY": "", "WANDB_MODE": "online"}
+        stranger["WANDB_BASE_URL"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert "stays offline" in gengap(*TINY, "logger=wandb", **stranger)
+        assert "wandb login" in gengap.fails("someone", command="gengap-dashboard", **stranger)
+    assert len(mirrors(*gengap.runs())) == 1
+
+
+def test_offline_is_the_default(gengap, monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    assert "mode: offline" in gengap("logger=wandb", "--cfg=job", "--resolve")

@@ -1,0 +1,57 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.commands import TINY
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_library_imports_no_framework():
+    code = "from gengap import *; import sys; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", code).split())
+    assert "torch" in loaded
+    assert not loaded & {"hydra", "omegaconf", "pytorch_lightning", "wandb"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_installed_copy_runs_from_another_folder(tmp_path, route):
+    source, target = tmp_path / "source", tmp_path / "installed"
+    for folder in ("src", "conf"):
+        litter = shutil.ignore_patterns("__pycache__", "*.egg-info")
+        shutil.copytree(ROOT / folder, source / folder, ignore=litter)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    if route == "wheel":
+        run(sys.executable, "-m", "build", "--no-isolation", cwd=source)
+        (package,) = source.glob("dist/*.whl")
+    else:
+        author = ("-c", "user.name=test", "-c", "user.email=test@localhost")
+        for words in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
+            run("git", *words, cwd=source)
+        package = f"git+{source.as_uri()}"
+    offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-compile")
+    run(sys.executable, "-m", "pip", "install", *offline, "--target", target, package)
+
+    def shipped(folder):
+        files = (path for path in folder.rglob("*.*") if path.suffix != ".pyc")
+        return {path.relative_to(folder) for path in files}
+
+    expected = shipped(source / "src/gengap") | {"conf" / p for p in shipped(source / "conf")}
+    assert shipped(target / "gengap") == expected
+    environment = os.environ | {"PYTHONPATH": str(target)}
+    sweep = (target / "bin/gengap", "-m", *TINY, "model.width=4,5")
+    assert "2 jobs: 2 finished" in run(*sweep, cwd=tmp_path, env=environment)
+    where = "import gengap.conf; print(gengap.conf.__file__)"
+    assert str(target) in run(sys.executable, "-c", where, cwd=tmp_path, env=environment)
