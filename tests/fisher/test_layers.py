@@ -49,6 +49,10 @@ STACKS = {
     ),
     "conv3d": (lambda: headed(nn.Conv3d(1, 2, 2, padding=(1, 0, 0))), (1, 3, 3, 3)),
     "max pool": (lambda: headed(nn.Conv2d(1, 2, 2), nn.MaxPool2d(3, 2, 1)), (1, 7, 7)),
+    "dilated max pool": (
+        lambda: headed(nn.Conv2d(1, 2, 2), nn.MaxPool2d(2, dilation=2, ceil_mode=True)),
+        (1, 7, 7),
+    ),
     "view between modules": (
         lambda: Custom(
             lambda m, x: m.b(m.a(2 * x).view(len(x), -1)), a=nn.Conv1d(1, 2, 2), b=nn.Linear(6, 3)
@@ -57,7 +61,10 @@ STACKS = {
     ),
 }
 OTHERS = {
-    "mean pool": (lambda: headed(nn.Conv2d(1, 2, 2), nn.ZeroPad2d(1), nn.AvgPool2d(2)), (1, 6, 6)),
+    "mean pool": (
+        lambda: headed(nn.Conv2d(1, 2, 2), nn.ZeroPad2d(1), nn.AvgPool2d(3, 2, 1)),
+        (1, 7, 6),
+    ),
     "linear on a grid": (lambda: headed(nn.Linear(3, 2), nn.ReLU()), (2, 3, 3)),
     "grouped": (lambda: headed(nn.Conv2d(4, 6, 2, groups=2)), (4, 3, 3)),
     "depthwise": (lambda: headed(nn.Conv1d(3, 3, 3, groups=3, padding="same")), (3, 5)),
@@ -202,7 +209,9 @@ def test_a_weight_tied_between_two_linear_layers_is_a_layer_called_twice():
 
 
 @pytest.mark.parametrize("examples", [3, 300])
-def test_layers_wide_enough_for_blas_match_their_dense_factors(examples):
+@pytest.mark.parametrize("only_linear", [True, False], ids=["in blas", "in torch"])
+@pytest.mark.usefixtures("two_threads")
+def test_wide_layers_match_their_dense_factors(examples, only_linear):
     model = nn.Sequential(nn.Linear(270, 260, bias=False), nn.Linear(260, 280, bias=False)).double()
     inputs, targets = torch.randn(examples, 270).double(), torch.randn(examples, 280).double()
     hidden, weight = model[0](inputs).detach(), model[1].weight.detach()
@@ -214,7 +223,10 @@ def test_layers_wide_enough_for_blas_match_their_dense_factors(examples):
             for p in pairs
         ]
     )
+    if not only_linear:
+        model.append(nn.PReLU(init=1).double().requires_grad_(False))
     spectrum = fisher_spectrum(model, (inputs, targets), "empirical", batch_size=7 + examples // 2)
+    assert torch.get_num_threads() == 2
     assert_spectrum(spectrum, expected.sort(descending=True).values, 1e-8)
 
 

@@ -22,6 +22,10 @@ def through(layer):
     return around(lambda m, x: m.a(x), a=layer)
 
 
+def frozen(value):
+    return nn.Parameter(torch.tensor(value), requires_grad=False)
+
+
 def tied_embedding():
     model = around(lambda m, x: m.out(m.a(x.argmax(1))), a=nn.Embedding(4, 2), out=nn.Linear(2, 4))
     model.out.weight = model.a.weight
@@ -72,6 +76,13 @@ def test_the_error_names_the_parameters_and_its_remedy_works(name):
     assert fisher_spectrum(model, data, exclude=names).num_parameters == rest
 
 
+@pytest.mark.parametrize("name", ["also kept in a list", "unused", "detached"])
+def test_dense_names_what_it_cannot_differentiate(name):
+    make, names = UNCOVERED[name]
+    with pytest.raises(GengapError, match=re.escape(f"exclude={names}")):
+        fisher_spectrum(make(), labelled(8, 4), dense=True)
+
+
 @pytest.mark.parametrize("backend", ["native", "backpack"])
 def test_frozen_and_chosen_parts_add_up_to_the_whole(backend):
     model, data = mlp(4, 5, 4, 3).double(), labelled(8, 4)
@@ -94,6 +105,10 @@ def test_frozen_and_chosen_parts_add_up_to_the_whole(backend):
         (lambda: around(lambda m, x: m.a(x) + x, a=nn.Linear(4, 4)), "branch before head"),
         (lambda: around(lambda m, x: m.a(m.a(x)), a=nn.Linear(4, 4)), "second use"),
         (lambda: Custom(lambda m, x: 2 * m.a(x), a=nn.Linear(4, 3)), "the model's output"),
+        (
+            lambda: Custom(lambda m, x: m.a(x) / m.heat, a=nn.Linear(4, 3), heat=frozen(2.0)),
+            "the model's output",
+        ),
     ],
 )
 def test_backpack_refuses_a_graph_that_it_cannot_follow(model, message):

@@ -117,6 +117,27 @@ def test_an_attention_mask_marks_padding_that_the_labels_do_not():
     assert_spectrum(spectrum, kfac_eigenvalues(model.written_out(), examples))
 
 
+def test_an_attention_mask_of_the_opposite_sense_is_refused():
+    tokens, labels, _ = padded_data()
+    batch = {"input_ids": tokens, "attention_mask": tokens == 0, "labels": labels}
+    with pytest.raises(GengapError, match="1 at real tokens"):
+        fisher_spectrum(Transformer(causal=True), batch)
+
+
+@pytest.mark.parametrize("batch_size", [1, 6])
+def test_an_additive_mask_marks_padding_in_token_regression(batch_size):
+    model = nn.Sequential(nn.Embedding(VOCABULARY, 3), nn.Tanh(), nn.Linear(3, 2)).double()
+    tokens, _, examples = padded_data()
+    batch = {
+        "input": tokens,
+        "attention_mask": -1e9 * (tokens == 0),
+        "y": torch.randn(6, LENGTH, 2),
+    }
+    examples = [(x, torch.zeros(len(x), 2)) for x, _ in examples]
+    spectrum = fisher_spectrum(model, batch, batch_size=batch_size)
+    assert_spectrum(spectrum, kfac_eigenvalues(model, examples, "gaussian"))
+
+
 def test_batches_of_different_lengths_and_another_ignore_index():
     model = randomised(Transformer())
     tokens, labels, examples = padded_data()
@@ -137,6 +158,14 @@ def test_a_prompt_without_labels_counts_wherever_an_output_depends_on_it():
     labels[0, :2] = labels[2, 0] = -100
     expected = kfac_eigenvalues(model, examples_of(tokens, labels), drop_idle_rows=True)
     assert_spectrum(fisher_spectrum(model, (tokens, labels), tolerance=0), expected)
+
+
+def test_a_convolution_over_tokens_leaves_out_padding():
+    parts = {"t": nn.Embedding(VOCABULARY, 2), "c": nn.Conv1d(2, CLASSES, 2)}
+    model = Custom(lambda m, x: m.c(nn.functional.pad(m.t(x).mT, (1, 0))).mT, **parts).double()
+    tokens, labels, examples = padded_data()
+    spectrum = fisher_spectrum(model, (tokens, labels), tolerance=0)
+    assert_spectrum(spectrum, kfac_eigenvalues(model, examples))
 
 
 def test_examples_that_are_all_padding_do_not_count():

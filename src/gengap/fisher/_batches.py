@@ -58,7 +58,8 @@ class Batch:
         mask = self.inputs.get("attention_mask") if isinstance(self.inputs, dict) else None
         if isinstance(mask, Tensor) and mask.ndim == 2 and len(mask) == self.size:
             # An additive mask holds 0 at real tokens and a large negative number at padding.
-            return mask == 0 if (mask < 0).any() else mask != 0
+            additive = mask.is_floating_point() and not (mask > 0).any()
+            return mask == 0 if additive else mask != 0
         return None
 
     def __getitem__(self, index: slice | Tensor) -> "Batch":

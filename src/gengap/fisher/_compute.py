@@ -17,10 +17,11 @@ from gengap.fisher._directions import DirectionChooser
 from gengap.fisher._distributed import Ranks
 from gengap.fisher._factors import Factors
 from gengap.fisher._isolation import measuring_conditions
-from gengap.fisher._native import NativeBackend
+from gengap.fisher._native import NativeBackend, is_wide_and_linear
 from gengap.fisher._network import Network, borrow
 from gengap.fisher._options import Options
 from gengap.fisher._options import check_options as check_options
+from gengap.fisher._products import blas_threads
 from gengap.fisher._selection import select_parameters, unwrap
 from gengap.fisher._sources import read_batches
 from gengap.fisher._spectrum import Spectrum
@@ -108,7 +109,9 @@ def fisher_spectrum(
             return _accumulate(network, batches, factors, options, ranks.rank)
 
     # All ranks share this seed, so that they shard a shuffling sampler alike.
-    with measuring_conditions(device, derive_seed(seed, "fisher", "data")):
+    conditions = measuring_conditions(device, derive_seed(seed, "fisher", "data"))
+    is_native = backend != "backpack" and not dense
+    with conditions, blas_threads(take_over=is_native and is_wide_and_linear(model)):
         tally = _Tally.total(ranks.gather(read_shard))
         ranks.add_up(factors)
         sizes = {name: parameter.numel() for name, parameter in selected.items()}

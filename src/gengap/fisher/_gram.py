@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from gengap._errors import GengapError
-from gengap.fisher._products import add_gram, gram_eigenvalues
+from gengap.fisher._products import add_gram, gram_eigenvalues, zeros
 
 # Products are summed in the model's precision this many times, then moved into float64.
 _ADDITIONS_PER_FLUSH = 16
@@ -70,7 +70,7 @@ class Gram:
 
     def _release(self) -> None:
         if self._total is None:
-            self._total = torch.zeros(self.shape, dtype=torch.float64, device=self._device)
+            self._total = zeros(self.shape, torch.float64, self._device)
         while self._held:
             rows, scale = self._held.pop()
             self._multiply(rows[None], scale)
@@ -84,7 +84,7 @@ class Gram:
         if scale != self._recent_scale or self._recent_additions == _ADDITIONS_PER_FLUSH:
             self._flush()
         if self._recent is None:
-            self._recent = rows.new_zeros(self.shape)
+            self._recent = zeros(self.shape, rows.dtype, self._device)
         self._recent_scale = scale
         self._recent_additions += 1
         rows = rows.to(self._recent.dtype)
@@ -98,7 +98,10 @@ class Gram:
     def _flush(self) -> Tensor:
         assert self._total is not None
         if self._recent is not None and self._recent_additions:
-            self._total.add_(self._recent, alpha=self._recent_scale)
+            # In slices, since torch makes a float64 copy of what it adds.
+            totals, recents = (x.view(-1).split(2**17) for x in (self._total, self._recent))
+            for total, recent in zip(totals, recents, strict=True):
+                total.add_(recent, alpha=self._recent_scale)
             self._recent.zero_()
             self._recent_additions = 0
         return self._total

@@ -154,7 +154,7 @@ class ConvolutionCall(KroneckerCall):
         for start in range(0, len(self._inputs), step):
             rows = self._patches(self._inputs[start : start + step])
             if keep is not None:
-                rows = rows[:, keep[start * pixels : (start + step) * pixels]]
+                rows = rows[:, keep.view(-1, pixels)[start : start + step].T.flatten()]
             factors[self._input_key].add_rows(rows)
 
     def add_gradient(self, factors: Factors, gradient: Tensor, scale: float) -> None:
@@ -168,14 +168,16 @@ class ConvolutionCall(KroneckerCall):
         factors[self._output_key].add_rows(rows, scale)
 
     def _patches(self, inputs: Tensor) -> Tensor:
-        """(groups, images · pixels, channels of a group · kernel)."""
+        """(groups, pixels · images, channels of a group · kernel)."""
         axes = len(self._kernel)
-        windows = F.pad(inputs, [width for pair in reversed(self._margins) for width in pair])
+        margins = [width for pair in reversed(self._margins) for width in pair]
+        padded = F.pad(inputs, margins) if any(margins) else inputs
+        # With the images last, the patches are copied in long runs even if the images are small.
+        windows = padded.movedim(0, -1).contiguous()
         for axis in range(axes):
-            windows = windows.unfold(2 + axis, self._spans[axis], self._stride[axis])
+            windows = windows.unfold(1 + axis, self._spans[axis], self._stride[axis])
             windows = windows[..., :: self._dilation[axis]]
-        pixel_dims, kernel_dims = range(2, 2 + axes), range(2 + axes, 2 + 2 * axes)
-        windows = windows.permute(1, *kernel_dims, 0, *pixel_dims)
+        windows = windows.permute(0, *range(2 + axes, 2 + 2 * axes), *range(1, 2 + axes))
         return windows.reshape(self._groups, self._patch_size, -1).mT
 
     def _batched(self, tensor: Tensor) -> Tensor:

@@ -62,8 +62,11 @@ class Likelihood:
         real = torch.ones(batch.size, dtype=torch.bool)
         if batch.targets is not None:
             real &= ~self._ignored(batch.targets).reshape(batch.size, -1).all(1).cpu()
-        if (mask := batch.attention_mask) is not None:
-            real &= mask.any(1).cpu()
+        if (mask := batch.attention_mask) is not None and (real & ~mask.any(1).cpu()).any():
+            raise GengapError(
+                "An example has a target, but its attention_mask hides every token. The mask must "
+                "be 1 at real tokens and 0 at padding; give one of the opposite sense another name."
+            )
         return batch if real.all() else batch[real.nonzero()[:, 0]]
 
     def read(self, output: Tensor, batch: Batch) -> Outputs:

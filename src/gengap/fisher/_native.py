@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gengap.fisher._batches import Batch
 from gengap.fisher._directions import DirectionChooser, Directions
@@ -17,6 +17,16 @@ from gengap.fisher._trace import Trace
 
 # Linear layers skip rows of zeros, so only the activations between them work on an idle slot.
 _IDLE_COST_OF_LINEAR_MODELS = 0.15
+_WIDE_LAYER_SIZE = 256 * 256
+
+
+def is_wide_and_linear(model: nn.Module) -> bool:
+    """Whether nearly all the work will be the matrix products of linear layers on the CPU."""
+    layers = [module for module in model.modules() if module._parameters]
+    return all(isinstance(layer, nn.Linear) for layer in layers) and any(
+        parameter.is_cpu and parameter.numel() >= _WIDE_LAYER_SIZE
+        for parameter in model.parameters()
+    )
 
 
 class NativeBackend:

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 from gengap._errors import GengapError
 from gengap.fisher._batches import Batch
 from gengap.fisher._isolation import substituted, working_dtype
+from gengap.fisher._selection import uncovered
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,14 @@ class Network:
     def parameters_behind(self, output: Tensor) -> set[str]:
         """The measured parameters that the autograd graph of `output` leads to."""
         leaves = (getattr(node, "variable", None) for node in graph_nodes(output))
-        return {self.names[id(leaf)] for leaf in leaves if id(leaf) in self.names}
+        found = [(self.names[id(leaf)], leaf) for leaf in leaves if id(leaf) in self.names]
+        if hidden := {name for name, leaf in found if leaf is not self.parameters[name]}:
+            raise uncovered(
+                hidden,
+                f"The model reaches {', '.join(sorted(hidden))} through a plain attribute, such "
+                "as a list, and not through the module that owns it.",
+            )
+        return {name for name, _ in found}
 
 
 def graph_nodes(output: Tensor) -> Iterator[Any]:

@@ -1,16 +1,48 @@
-"""Matrix products and eigenvalues, on the CPU through SciPy's BLAS and LAPACK.
+"""Matrix products and eigenvalues.
 
-torch has no symmetric rank-k update, which halves the cost of a Gram matrix. Large general
-products go to the same library, because two thread pools that take turns slow each other down.
+torch has no symmetric rank-k update, which halves the cost of a Gram matrix. SciPy's BLAS has one,
+but its threads and torch's spin while they wait, and slow each other down by a third when they take
+turns. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
 """
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import scipy.linalg
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-# Smaller products do not repay the change of thread pool.
-_MIN_SIDE = 256
+# Smaller products gain nothing from BLAS or from leaving out a triangle.
+_MIN_SIDE = 128
+_MAX_PANELS = 8
+_NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
+
+
+@contextmanager
+def blas_threads(take_over: bool) -> Iterator[None]:
+    """Hold BLAS to as many threads as torch may use, and if `take_over`, torch to one."""
+    threads, pools = torch.get_num_threads(), _blas_pools()
+    separate = all(pool.get("threading_layer") == "pthreads" for pool in pools.info())
+    with pools.limit(limits=threads):
+        if not (take_over and separate):
+            yield
+            return
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Zeros that cost nothing until written, and few page faults then: NumPy asks for huge pages."""
+    if device.type == "cpu" and dtype in _NUMPY_TYPES:
+        return torch.from_numpy(np.zeros(shape, _NUMPY_TYPES[dtype]))
+    return torch.zeros(shape, dtype=dtype, device=device)
 
 
 def matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
@@ -27,7 +59,10 @@ def matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
 def add_gram(rows: Tensor, out: Tensor) -> None:
     """Add rowsᵀ rows to the lower triangle of the contiguous matrix `out`."""
     if not _suits_blas(rows, len(out)):
-        out.addmm_(rows.T, rows)
+        panel = math.ceil(len(out) / min(_MAX_PANELS, max(1, len(out) // _MIN_SIDE)))
+        for start in range(0, len(out), panel):
+            stop = start + panel
+            out[start:stop, :stop].addmm_(rows[:, start:stop].T, rows[:, :stop])
         return
     a, transpose = _column_major(rows)
     syrk = scipy.linalg.get_blas_funcs("syrk", (a,))
@@ -44,9 +79,14 @@ def gram_eigenvalues(matrices: Tensor) -> np.ndarray:
     return values.clip(min=0)
 
 
+@cache
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
 def _suits_blas(matrix: Tensor, side: int) -> bool:
-    on_cpu = matrix.device.type == "cpu" and matrix.dtype in (torch.float32, torch.float64)
-    return on_cpu and side >= _MIN_SIDE and len(matrix) > 0
+    on_cpu = matrix.device.type == "cpu" and matrix.dtype in _NUMPY_TYPES
+    return on_cpu and torch.get_num_threads() == 1 and side >= _MIN_SIDE and len(matrix) > 0
 
 
 def _column_major(matrix: Tensor) -> tuple[np.ndarray, bool]:

@@ -50,6 +50,7 @@ class _Reader:
         self.inputs: Tensor | None = None
         self._parameter_names = network.names
         self._used: set[int] = set()
+        self._running: nn.Module | None = None
         self._node: Any = None
         self._shape: tuple[int, ...] = ()
 
@@ -63,6 +64,7 @@ class _Reader:
         if measured & self._used:
             raise _refusal(f"the second use of the parameters of {layer}")
         self._used |= measured
+        self._running = module
         if not self.layers and not args[0].requires_grad:
             self.inputs = args[0].clone()
         elif not self.follows(args[0]):
@@ -73,7 +75,7 @@ class _Reader:
             self.layers.append(module)
 
     def after(self, module: nn.Module, args: tuple[Any, ...], output: Tensor) -> None:
-        if self.layers:
+        if module is self._running:
             self._node, self._shape = output.grad_fn, tuple(output.shape)
 
     def follows(self, tensor: Tensor) -> bool:
