@@ -1,19 +1,27 @@
 """The real wandb client, offline, read back with its own tools."""
 
 import json
+import os
+import re
+import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from wandb_workspaces.reports.v2 import Config
+
 from gengap.report._dashboard import build_workspace
 from gengap.runs._identity import flatten
-from tests.commands import record
-from tests.runs.test_recovery import CERTIFY
+from tests.commands import TINY, record
+from tests.runs.test_recovery import CERTIFY, RUN, start_until_checkpoint
+
+WANDB = Path(sys.executable).with_name("wandb")
 
 
 def leet(*arguments):
-    wandb = Path(sys.executable).with_name("wandb")
-    return json.loads(subprocess.check_output([wandb, "leet", *map(str, arguments)]))
+    return json.loads(subprocess.check_output([WANDB, "leet", *map(str, arguments)]))
 
 
 def mirrors(run_dir):
@@ -47,7 +55,10 @@ def test_a_sweep_is_a_group_of_runs_with_true_exit_codes(gengap):
     assert [len(mirrors(run)) for run in gengap.runs()] == [1, 1]
     assert (logged["finished"]["exit_code"], logged["failed"]["exit_code"]) == (0, 1)
     assert logged["finished"]["run_id"] != logged["failed"]["run_id"]
-    assert logged["finished"]["group"] == logged["failed"]["group"] != ""
+    (group,) = {summary["config"]["logger"]["group"] for summary in logged.values()}
+    for run in gengap.runs():
+        records = subprocess.check_output([WANDB, "leet", "inspect", *mirrors(run)], text=True)
+        assert re.search(rf"run_?group\W+{group}", records, re.IGNORECASE)
 
 
 @pytest.mark.slow
