@@ -110,6 +110,19 @@ def test_the_default_tolerance_drops_directions_but_not_digits():
     assert default.effective_dimension() == pytest.approx(full.effective_dimension(), rel=1e-6)
 
 
+@pytest.mark.parametrize("examples", [20, 100, 500])
+@pytest.mark.parametrize("scale", [100, 400])
+def test_the_default_tolerance_holds_when_few_examples_meet_wide_layers(examples, scale):
+    model, data = mlp(20, 100, 100, 10).double(), labelled(examples, 20, classes=10)
+    with torch.no_grad():
+        model[4].weight *= scale
+    full, default = fisher_spectrum(model, data, tolerance=0), fisher_spectrum(model, data)
+    assert default.directions_per_example < 9
+    assert default.effective_dimension(60_000) == pytest.approx(
+        full.effective_dimension(60_000), rel=1e-6
+    )
+
+
 def test_the_dropped_mass_is_the_share_of_the_output_fisher_that_is_missing():
     model, data = nn.Linear(6, 10).double(), labelled(300, 6, classes=10)
     p = model(data[0]).softmax(-1).detach()

@@ -43,7 +43,7 @@ def fisher_spectrum(
     class_dim: int | None = None,
     ignore_index: int = -100,
     dense: bool = False,
-    tolerance: float = 1e-6,
+    tolerance: float | None = None,
     draws: int = 1,
     seed: int = 0,
     batch_size: int | None = None,
@@ -73,7 +73,8 @@ def fisher_spectrum(
         ignore_index: The class target that marks padding.
         dense: Compute the true Fisher instead of K-FAC. For small models.
         tolerance: The fraction of the output Hessians' trace that `exact` may leave out, lightest
-            directions first. With 0 it leaves out nothing.
+            directions first. With 0 it leaves out nothing. Default: 1e-6 from 20√d examples on,
+            and less in proportion to the square of their number below that.
         draws: The directions that `mc` samples for each output position, on average.
         seed: Decides the sample of `mc`, and any randomness in the data.
         batch_size: The examples that run at once. Default: chosen from the model's size.
@@ -179,7 +180,7 @@ def _accumulate(
         return None
     survey = Survey.of(network, next(regroup(head, lambda _: _SURVEYED_EXAMPLES)), options)
     kind, seed = survey.likelihood.kind, derive_seed(options.seed, "fisher", "directions", rank)
-    choose = DirectionChooser(options.fisher, kind, options.tolerance, options.draws, seed)
+    choose = DirectionChooser(options, kind, network.num_parameters, seed)
     backend = _backend_type(options)(network, survey, choose, factors)
     real = map(survey.likelihood.without_ignored_examples, chain(head, batches))
     examples = 0

@@ -8,8 +8,6 @@ from gengap.fisher._factors import Factors
 from gengap.fisher._network import Network
 from gengap.fisher._survey import Survey
 
-_ROWS_PER_PRODUCT = 256
-
 
 class DenseBackend:
     """Adds batches to one block over all parameters. Any differentiable model will do."""
@@ -27,7 +25,6 @@ class DenseBackend:
         gram = self._factors.reserve_dense(
             self._network.num_parameters, self._choose.num_directions
         )
-        rows: list[torch.Tensor] = []
         for example, count in enumerate(directions.counts.tolist()):
             single = batch[example : example + 1]
             logits = self._likelihood.read(self._network(single), single).logits
@@ -38,9 +35,5 @@ class DenseBackend:
                 gradients = torch.autograd.grad(
                     logits, self._parameters, vector, retain_graph=True, materialize_grads=True
                 )
-                rows.append(torch.cat([gradient.to_dense().flatten() for gradient in gradients]))
-                if len(rows) == _ROWS_PER_PRODUCT:
-                    gram.add_rows(torch.stack(rows)[None], directions.scale)
-                    rows.clear()
-        if rows:
-            gram.add_rows(torch.stack(rows)[None], directions.scale)
+                row = torch.cat([gradient.to_dense().flatten() for gradient in gradients])
+                gram.add_rows(row[None, None], directions.scale)

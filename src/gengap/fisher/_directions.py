@@ -7,9 +7,12 @@ from torch import Tensor
 
 from gengap.fisher._bases import Basis, model_basis, residual_basis
 from gengap.fisher._likelihood import Outputs
+from gengap.fisher._options import Options
 
 # Below this weight, products of gradients would come near float32's smallest numbers.
 _RESCALE_BELOW = 1e-12
+_DEFAULT_TOLERANCE = 1e-6
+_AMPLE_EXAMPLES_PER_WIDTH = 20
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,10 @@ class DirectionChooser:
     - `empirical`: the loss gradient of each example.
     """
 
-    def __init__(
-        self, fisher: str, likelihood: str, tolerance: float, draws: int, seed: int
-    ) -> None:
-        self._fisher, self._likelihood = fisher, likelihood
-        self._tolerance, self._draws = tolerance, draws
+    def __init__(self, options: Options, likelihood: str, num_parameters: int, seed: int) -> None:
+        self._fisher, self._likelihood = options.fisher, likelihood
+        self._tolerance, self._draws = options.tolerance, options.draws
+        self._num_parameters, self._num_examples = num_parameters, 0
         self._generator = torch.Generator().manual_seed(seed)
         self.total_weight = self.dropped_weight = 0.0
         self.num_directions = 0
@@ -65,6 +67,7 @@ class DirectionChooser:
         basis = make_basis(outputs, self._likelihood)
         weights = basis.weights * outputs.measured[..., None]
         self.total_weight += float(weights.sum())
+        self._num_examples += len(weights)
         if self._fisher == "mc":
             chosen, multiples, counts = self._sample(weights, outputs.measured.sum(1))
         else:
@@ -83,12 +86,20 @@ class DirectionChooser:
 
     def _heavy(self, weights: Tensor) -> Tensor:
         ascending = weights.flatten().sort().values
-        allowance = self._tolerance * self.total_weight - self.dropped_weight
+        allowance = self._current_tolerance() * self.total_weight - self.dropped_weight
         light = int((ascending.cumsum(0) <= allowance).sum())
         lightest_kept = ascending[light] if light < len(ascending) else torch.inf
         chosen = (weights >= lightest_kept) & (weights > 0)
         self.dropped_weight += float(weights[~chosen].sum())
         return chosen
+
+    def _current_tolerance(self) -> float:
+        if self._tolerance is not None:
+            return self._tolerance
+        # With few examples for the layers' width, about √d, the factors lack rank. A light
+        # direction then adds an eigenvalue of its own, and counts for far more than its weight.
+        examples_per_width = self._num_examples / self._num_parameters**0.5
+        return _DEFAULT_TOLERANCE * min(1, examples_per_width / _AMPLE_EXAMPLES_PER_WIDTH) ** 2
 
     def _sample(self, weights: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         per_position = min(self._draws, weights.shape[-1])

@@ -1,5 +1,7 @@
 """A running sum of outer products."""
 
+from itertools import groupby
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +11,8 @@ from gengap.fisher._products import add_gram, gram_eigenvalues, zeros
 
 # Products are summed in the model's precision this many times, then moved into float64.
 _ADDITIONS_PER_FLUSH = 16
+# A product reads and writes the whole sum, so a few rows wait until there are this many.
+_ROWS_PER_PRODUCT = 512
 # Products this cheap are formed in float64, so that the null space of a softmax stays at zero.
 _CHEAP_MULTIPLICATIONS = 2**20
 
@@ -26,6 +30,7 @@ class Gram:
         self.num_rows = 0
         self._device = device
         self._held: list[tuple[Tensor, float]] = []
+        self._num_held = 0
         self._total: Tensor | None = None
         self._recent: Tensor | None = None
         self._recent_scale, self._recent_additions = 1.0, 0
@@ -33,11 +38,17 @@ class Gram:
     def add_rows(self, rows: Tensor, scale: float = 1.0) -> None:
         """Add rows shaped (groups, rows, k), or several such stacks along a leading dimension."""
         groups, size = self.shape[:2]
-        self.num_rows += rows.numel() // (groups * size)
-        if self._total is None and groups == 1 and self.num_rows < size:
+        count = rows.numel() // (groups * size)
+        self.num_rows += count
+        is_unformed = self._total is None and self.num_rows < size
+        if groups == 1 and (is_unformed or count < min(size, _ROWS_PER_PRODUCT)):
             self._held.append((rows.reshape(-1, size).clone(), scale))
+            self._num_held += count
+            if not is_unformed and (self._total is None or self._num_held >= _ROWS_PER_PRODUCT):
+                self._release()
         else:
-            self._release()
+            if self._total is None:
+                self._release()
             self._multiply(rows, scale)
 
     def add_sum(self, total: Tensor, num_rows: int, scale: float = 1.0) -> None:
@@ -71,9 +82,9 @@ class Gram:
     def _release(self) -> None:
         if self._total is None:
             self._total = zeros(self.shape, torch.float64, self._device)
-        while self._held:
-            rows, scale = self._held.pop()
-            self._multiply(rows[None], scale)
+        held, self._held, self._num_held = self._held, [], 0
+        for scale, pieces in groupby(held, key=lambda piece: piece[1]):
+            self._multiply(torch.cat([rows for rows, _ in pieces])[None], scale)
 
     def _multiply(self, rows: Tensor, scale: float) -> None:
         if rows.ndim == 3 and rows.numel() * self.shape[1] <= _CHEAP_MULTIPLICATIONS:

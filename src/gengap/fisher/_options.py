@@ -21,7 +21,7 @@ class Options:
     likelihood: str
     class_dim: int | None
     ignore_index: int
-    tolerance: float
+    tolerance: float | None
     draws: int
     dense: bool
     batch_size: int | None
@@ -33,7 +33,7 @@ class Options:
         check_count("draws", self.draws, least=1)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size, least=1)
-        if not 0 <= self.tolerance < 1:
+        if self.tolerance is not None and not 0 <= self.tolerance < 1:
             raise GengapError(
                 f"tolerance={self.tolerance} is no fraction of the trace. Use a value in [0, 1)."
             )

@@ -39,7 +39,7 @@ def blas_threads(take_over: bool) -> Iterator[None]:
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Zeros that cost nothing until written, and few page faults then: NumPy asks for huge pages."""
+    """Zeros that cost nothing until written, and little then: NumPy asks for huge pages."""
     if device.type == "cpu" and dtype in _NUMPY_TYPES:
         return torch.from_numpy(np.zeros(shape, _NUMPY_TYPES[dtype]))
     return torch.zeros(shape, dtype=dtype, device=device)

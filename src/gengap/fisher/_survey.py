@@ -86,7 +86,7 @@ def _activation_budget(network: Network) -> float:
     """Bytes for a batch. On a CPU, small models gain from the cache, wide ones from long rows."""
     if network.device.type == "cuda":
         return torch.cuda.get_device_properties(network.device).total_memory / 32
-    return min(max(16 * network.num_parameters, 16e6), 160e6)
+    return min(max(48 * network.num_parameters, 16e6), 160e6)
 
 
 class _Observer(TorchFunctionMode):
