@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from torch.utils.data import TensorDataset
 
 import gengap
 from gengap import GengapError
+from gengap.data import load_data
+from gengap.models import MLP
 from gengap.pacbayes import Schedule, Settings
 from gengap.pacbayes._certification import Certification
 from gengap.pacbayes._loop import minimise
@@ -107,3 +110,12 @@ def test_divergence_is_an_error_not_a_certificate():
 def test_a_certificate_from_a_gpu_verifies_on_the_cpu(kind, tmp_path):
     gengap.certify(lambda: network().cuda(), blobs(600), KINDS[kind]).save(tmp_path)
     assert not gengap.verify(tmp_path, network, blobs(600)).certificate.vacuous
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("k", [250, 2000, 10_000])
+def test_the_default_optimiser_works_at_any_k(k):
+    train = load_data("digits").train
+    factory = partial(MLP, 64, [100, 100], 10)
+    result = gengap.certify(factory, (train.inputs, train.targets), Settings(k=k, draws=10_000))
+    assert result.certificate.error_bound < 0.7

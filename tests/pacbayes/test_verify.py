@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 import safetensors.torch
+import torch
 from torch import nn
 
 import gengap
 from gengap import GengapError
+from gengap.models import LeNet
 from gengap.pacbayes._claim import Claim
 from tests.pacbayes.builders import KINDS, blobs, network
 
@@ -109,3 +111,15 @@ def test_fresh_estimates_anew_each_time(certified, tmp_path):
     fresh = [verify(tmp_path, fresh=True).certificate for _ in range(8)]
     assert len({certificate.counts for certificate in fresh}) > 1
     assert all(c.error_bound == pytest.approx(stored.error_bound, abs=0.1) for c in fresh)
+
+
+def test_a_dense_lenet_from_one_thread_verifies_on_two(tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    data = torch.rand(100, 1, 28, 28, generator=generator), torch.arange(100) % 10
+    settings = replace(KINDS["paper"], k=40, draws=200)
+    gengap.certify(LeNet, data, settings).save(tmp_path)
+    torch.set_num_threads(2)
+    try:
+        assert gengap.verify(tmp_path, LeNet, data).certificate.counts.draws == 200
+    finally:
+        torch.set_num_threads(1)

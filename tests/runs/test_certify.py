@@ -1,3 +1,4 @@
+import hashlib
 import json
 import math
 import shutil
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 
+from gengap.bounds import certified_error
 from gengap.data import load_data
 from gengap.models import Architecture
 from tests.commands import record
@@ -26,8 +28,8 @@ SMALL = (
 STORED = sorted((Path(__file__).parents[2] / "certificates").glob("*/result.json"))
 
 
-def verify(gengap, *arguments, **environment):
-    return gengap(*arguments, command="gengap-verify", **environment)
+def verify(gengap, *arguments):
+    return gengap(*arguments, command="gengap-verify")
 
 
 def rejected(gengap, *arguments):
@@ -35,7 +37,7 @@ def rejected(gengap, *arguments):
 
 
 def test_a_run_states_its_certificate_and_another_thread_count_verifies_it(gengap, tmp_path):
-    output = gengap(*SMALL, "pacbayes.projector=dense", "data.mean=0.3", "trainer.threads=1")
+    output = gengap(*SMALL, "pacbayes.projector=dense", "data.mean=0.3", "trainer.threads=2")
     (run,) = gengap.runs()
     result = record(run)
     certificate = result["certificate"]
@@ -47,7 +49,7 @@ def test_a_run_states_its_certificate_and_another_thread_count_verifies_it(genga
     )
 
     moved = shutil.move(run, tmp_path / "elsewhere")
-    assert "With new draws" in verify(gengap, moved, "--fresh", OMP_NUM_THREADS="2")
+    assert "With new draws" in verify(gengap, moved, "--fresh")  # The tests run on one thread.
     for term, (section, key, value) in {
         "kl": ("certificate", "kl", 1.0),
         "metrics.error_bound": ("metrics", "error_bound", 0.01),
@@ -116,3 +118,23 @@ def test_noisy_labels_and_a_learnt_prior_are_named_and_paid_for(gengap):
 )
 def test_what_cannot_be_certified_is_refused(gengap, overrides, words):
     assert words in gengap.fails(*SMALL, *overrides)
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)
+def test_a_published_certificate_matches_its_terms_its_file_and_the_docs(path):
+    certificate = record(path.parent)["certificate"]
+    assert certified_error(certificate) == pytest.approx(certificate["error_bound"], rel=1e-9)
+    for name, digest in certificate["files"].items():
+        assert hashlib.sha256((path.parent / name).read_bytes()).hexdigest() == digest
+    pages = "".join(page.read_text() for page in (path.parents[2] / "docs").glob("*certif*.md"))
+    assert f"**{math.ceil(certificate['error_bound'] * 10_000) / 10_000:.4f}**" in pages
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)
+def test_a_published_certificate_verifies(gengap, real_data, path):
+    name = record(path.parent)["config"]["data"]["name"]
+    folder = real_data / {"folder": "cifar10_jpeg"}.get(name, name)
+    if not folder.exists():
+        pytest.skip(f"needs {folder}")
+    assert "Verified." in verify(gengap, path.parent, "--data-root", folder)

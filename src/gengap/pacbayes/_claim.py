@@ -116,6 +116,7 @@ class Claim:
         return occam(min(n, errors + flip_tolerance(n)), n, cost / math.log(2), delta)
 
     def _assumptions(self) -> tuple[str, ...]:
+        """Verifying compares these word for word, so their wording is part of the format."""
         task = self.problem.task
         assumptions = ["The examples are i.i.d., and new ones come from the same distribution."]
         assumptions += task.assumptions

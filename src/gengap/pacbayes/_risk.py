@@ -15,7 +15,7 @@ from gengap.pacbayes._subspace import Subspace
 
 # Part of the stored format: each block of examples has a random stream for each pass.
 _BLOCK = 256
-_WEIGHTS_AT_ONCE = 2**23
+_WEIGHTS_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,7 +88,7 @@ def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tens
         raise GengapError("The untrained network returns NaN or infinity. Check it and its inputs.")
 
     def differs(other: Tensor) -> bool:
-        limit = 1e-3 * scores.std(dim=0).max() + 1e-5 * scores.abs().max()
+        limit = 1e-3 * scores.std(dim=0, correction=0).max() + 1e-5 * scores.abs().max()
         return other.shape != scores.shape or not (other - scores).abs().max() <= limit
 
     if differs(classify(inputs)):

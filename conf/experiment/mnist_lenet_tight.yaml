@@ -1,0 +1,24 @@
+# @package _global_
+# The projected LeNet with no front end, a low-rank posterior and a prior scale for each layer.
+defaults:
+  - override /data: mnist
+  - override /model: lenet
+  - override /callbacks: none
+  - override /pacbayes: default
+
+name: mnist_lenet_tight
+stages: [certify]
+data:
+  batch_size: 256
+trainer:
+  max_epochs: 0
+  evaluate_every: 20
+pacbayes:
+  k: 2500
+  posterior:
+    epochs: 60
+    learning_rate: 0.15
+  rank: 400
+  learn_scales: true
+  sharpness: 12.0
+  draws: 300000
