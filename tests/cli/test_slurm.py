@@ -24,7 +24,12 @@ def cluster():
 
 
 def first_run_at_work(gengap):
-    path = wait_until(lambda: next(gengap.folder.glob("outputs/*/checkpoints/*.ckpt"), None))
+    def checkpoint():
+        for command in gengap.started:
+            assert command.code is None, command.output
+        return next(gengap.folder.glob("outputs/*/checkpoints/*.ckpt"), None)
+
+    path = wait_until(checkpoint, seconds=300)
     return path.parents[1], record(path.parents[1])["provenance"]["attempts"][0]["slurm_job"]
 
 
@@ -45,6 +50,7 @@ def test_a_requeued_sweep_gets_the_uninterrupted_result(gengap, cluster):
     gengap("-m", *sweep, "output_dir=uninterrupted")
     assert command.wait().code == 0, command.output
     assert_went_on_from(run, checkpoint, attempt=2)
+    assert sorted(len(record(r)["provenance"]["attempts"]) for r in gengap.runs()) == [1, 2]
     for ours, reference in zip(gengap.runs(), gengap.runs("uninterrupted"), strict=True):
         assert_same_result(ours, reference)
 

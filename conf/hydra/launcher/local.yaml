@@ -1,11 +1,5 @@
-# @package _global_
 # As many jobs at once as there are GPUs (times trainer.jobs_per_gpu), or else cores.
-defaults:
-  - joblib@hydra.launcher
-  - _self_
+defaults: [joblib, _self_]
 
-hydra:
-  mode: MULTIRUN
-  launcher:
-    n_jobs: ${parallel_jobs:${trainer.accelerator},${trainer.devices},${trainer.jobs_per_gpu},${trainer.threads}}
-    batch_size: 1
+n_jobs: ${parallel_jobs:${trainer.accelerator},${trainer.devices},${trainer.jobs_per_gpu},${trainer.threads}}
+batch_size: 1

@@ -1,17 +1,11 @@
-# @package _global_
 # One job array, with a task for each device of a run.
-defaults:
-  - submitit_slurm@hydra.launcher
-  - _self_
+defaults: [submitit_slurm, _self_]
 
-hydra:
-  mode: MULTIRUN
-  launcher:
-    name: ${name}
-    partition: null
-    timeout_min: 240
-    array_parallelism: 64 # jobs at once
-    cpus_per_task: 1
-    tasks_per_node: ${trainer.devices}
-    gpus_per_node: ${gpus_to_request:${trainer.accelerator},${trainer.devices}}
-    max_num_timeout: 100 # requeues at the time limit
+name: ${name}
+partition: null
+timeout_min: 240
+array_parallelism: 64 # jobs at once
+cpus_per_task: 1
+tasks_per_node: ${trainer.devices}
+gpus_per_node: ${gpus_to_request:${trainer.accelerator},${trainer.devices}}
+max_num_timeout: 100 # requeues at the time limit

@@ -23,17 +23,15 @@ from gengap.cli._command import command
 from gengap.cli._gpus import borrow_gpus, gpus_to_request, parallel_jobs
 from gengap.cli._summary import short_path, show_run
 from gengap.cli._sweep import Sweep, leave_note, sum_up
+from gengap.runs._slurm import is_lead_task
 
-# The functions below import `gengap.runs` late: a sweep's launching process never needs torch.
+# The functions below import the job's modules late: a sweep's launching process never needs torch.
 
 
 @command
 def main() -> None:
     arguments = sys.argv[1:]
-    if not any(word.lstrip("+").startswith(("experiment=", "data=")) for word in arguments):
-        # Next to the other overrides, since Hydra's parser wants them all in one stretch.
-        first = next((i for i, w in enumerate(arguments) if "=" in w and w[0] != "-"), 0)
-        sys.argv.insert(1 + first, "experiment=demo")
+    sys.argv[1:] = _with_implied_overrides(arguments)
     # Through the environment, these reach the jobs of every launcher.
     os.environ["GENGAP_LAUNCH"] = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
     os.environ["GENGAP_COMMAND"] = hashlib.sha256(repr(sorted(arguments)).encode()).hexdigest()[:8]
@@ -42,14 +40,27 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     _slurm.requeue_at_time_limit()
     logging.getLogger("hydra_plugins.hydra_submitit_launcher").setLevel(logging.INFO)
+    logging.getLogger("submitit").propagate = False  # It has handlers of its own.
     try:
         hydra.main("pkg://gengap.conf", "config", version_base="1.3")(_task)()
     except BaseException:
-        if Sweep.folder and _slurm.is_lead_task():
+        if Sweep.folder and is_lead_task():
             sum_up(Sweep.folder, jobs_are_over=False)
         raise
-    if Sweep.folder and _slurm.is_lead_task():
+    if Sweep.folder and is_lead_task():
         sys.exit(0 if sum_up(Sweep.folder, jobs_are_over=True) else 1)
+
+
+def _with_implied_overrides(arguments: list[str]) -> list[str]:
+    keys = [word.lstrip("+").partition("=")[0] for word in arguments]
+    implied = []
+    if not {"experiment", "data"} & set(keys):
+        implied.append("experiment=demo")
+    if "hydra/launcher" in keys:  # Without -m, Hydra would ignore it and train on the login node.
+        implied.append("hydra.mode=MULTIRUN")
+    # Next to the other overrides, since Hydra's parser wants them all in one stretch.
+    first = next((i for i, word in enumerate(arguments) if "=" in word and word[0] != "-"), 0)
+    return [*arguments[:first], *implied, *arguments[first:]]
 
 
 def _task(config: DictConfig) -> None:
@@ -82,7 +93,7 @@ def run_alone(config: dict[Any, Any], weights_from: Path | None = None) -> None:
         _slurm.act_on(outcome.signal_number)
     if outcome.status != "finished":
         raise GengapError(outcome.error)
-    if _slurm.is_lead_task():
+    if is_lead_task():
         show_run(settings.run_dir)
 
 
@@ -97,7 +108,7 @@ def _job_of_sweep(config: DictConfig) -> None:
     label, run_dir = f"#{hydra_config.job.num}", None
 
     def note(status: str, error: str = "") -> None:
-        if _slurm.is_lead_task():
+        if is_lead_task():
             overrides = " ".join(hydra_config.overrides.task)
             leave_note(job_dir, f"{label} {overrides}", run_dir, status, error)
 
@@ -114,7 +125,7 @@ def _job_of_sweep(config: DictConfig) -> None:
     except (GengapError, OSError) as error:
         outcome = Outcome("failed", str(error))
     note(outcome.status, outcome.error)
-    if _slurm.is_lead_task():
+    if is_lead_task():
         where = short_path(run_dir) if run_dir else ""
         print(f"[{label}] {outcome.status}: {outcome.error or where}", flush=True)
     if outcome.signal_number:

@@ -9,10 +9,7 @@ import time
 from types import FrameType
 
 from gengap.runs._signals import TIME_LIMIT
-
-
-def is_lead_task() -> bool:
-    return os.environ.get("SLURM_PROCID", "0") == "0" or "SLURM_STEP_NUM_TASKS" not in os.environ
+from gengap.runs._slurm import is_lead_task, slurm_job
 
 
 def requeue_at_time_limit() -> None:
@@ -20,10 +17,10 @@ def requeue_at_time_limit() -> None:
 
     def requeue(number: int, frame: FrameType | None) -> None:
         if is_lead_task():
-            subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], check=True)
+            subprocess.run(["scontrol", "requeue", str(slurm_job())], check=True)
             sys.exit(128 + number)
 
-    if "SLURM_JOB_ID" in os.environ:
+    if slurm_job():
         signal.signal(TIME_LIMIT, requeue)
 
 

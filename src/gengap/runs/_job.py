@@ -1,6 +1,5 @@
 """One rank's way through a run: claim it, skip or continue it, and finish it."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from gengap.runs._progress import Voice
 from gengap.runs._record import FILENAME, Record
 from gengap.runs._run import Run
 from gengap.runs._settings import Settings
+from gengap.runs._slurm import slurm_job, was_requeued
 from gengap.runs._tracking import Tracker
 from gengap.runs._train import train
 
@@ -87,9 +87,9 @@ def _claim(settings: Settings, device: torch.device) -> Record:
 
 def _requeued_here(folder: Path) -> bool:
     """A requeued job repeats `fresh=true`, which must not throw away its own progress."""
-    if not int(os.environ.get("SLURM_RESTART_COUNT", 0)) or not (folder / FILENAME).exists():
+    if not was_requeued() or not (folder / FILENAME).exists():
         return False
-    return Record.read(folder).provenance["attempts"][-1]["slurm_job"] == os.environ["SLURM_JOB_ID"]
+    return Record.read(folder).provenance["attempts"][-1]["slurm_job"] == slurm_job()
 
 
 def _run_stages(run: Run, weights_from: Path | None) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from gengap.runs._slurm import slurm_job
+
 _PACKAGES = ("gengap", "torch", "pytorch-lightning", "backpack-for-pytorch", "numpy", "scipy")
 
 
@@ -30,7 +32,7 @@ def new_attempt(device: torch.device) -> dict[str, Any]:
     """An entry for each time that the run is started; `resumed` gets the checkpoints it used."""
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "slurm_job": os.environ.get("SLURM_JOB_ID"),
+        "slurm_job": slurm_job(),
         "resumed": {},
         **environment(device),
     }

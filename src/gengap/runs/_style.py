@@ -21,6 +21,7 @@ def paper_style() -> Iterator[None]:
                 "axes.spines.top": False,
                 "axes.titlesize": 9,
                 "figure.constrained_layout.use": True,
+                "figure.constrained_layout.wspace": 0.05,
                 "font.size": 9,
                 "legend.fontsize": 8,
                 "legend.frameon": False,

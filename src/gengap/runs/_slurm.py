@@ -1,0 +1,19 @@
+"""What SLURM's variables say about this process."""
+
+import os
+
+
+def slurm_job() -> str | None:
+    """An array's last job has the array's own number, so that number would mean all of its jobs."""
+    if "SLURM_ARRAY_TASK_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ.get("SLURM_JOB_ID")
+
+
+def was_requeued() -> bool:
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
+def is_lead_task() -> bool:
+    """Whether this is the first of the tasks that srun started, or the only one."""
+    return "SLURM_STEP_NUM_TASKS" not in os.environ or os.environ.get("SLURM_PROCID") == "0"
