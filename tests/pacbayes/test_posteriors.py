@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
-from gengap import bounds
+from gengap import GengapError, bounds
 from gengap.pacbayes._gaussian import Gaussian
 from gengap.pacbayes._losses import catoni_objective, kl_objective, surrogate
 from gengap.pacbayes._posteriors import DiagonalPosterior, LowRankPosterior, QuantisedPosterior
@@ -29,6 +29,16 @@ def test_the_kl_is_that_of_the_distribution_that_is_sampled(columns, rank, varia
     prior = MultivariateNormal(prior_mean.double(), 0.7 * torch.eye(12, dtype=torch.float64))
     expected = kl_divergence(posterior, prior).item()
     assert gaussian.kl(prior_mean, 0.7) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_kl_that_rounding_could_cancel_is_refused():
+    factor = torch.tensor([[-0.83727926, 0.54578924, -0.03282595], [0, 0, 0]])
+    with pytest.raises(GengapError, match="variance is too large"):
+        Gaussian(torch.full((2,), 99.0), torch.tensor([60.0, 0]), factor).kl(torch.zeros(2), 1.0)
+    with pytest.raises(GengapError, match="factor is too long"):
+        Gaussian(torch.zeros(2), torch.zeros(1), 1e8 * factor).check(2, 1)
+    with pytest.raises(GengapError, match="KL is inf"):
+        Gaussian(torch.zeros(2), torch.zeros(1), torch.eye(2)).kl(torch.zeros(2), 1.0)
 
 
 def test_the_kl_is_in_float64():

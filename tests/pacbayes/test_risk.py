@@ -3,9 +3,11 @@ import torch
 from scipy import stats
 from torch import nn
 
+import gengap
 from gengap.pacbayes import Subspace, _risk
 from gengap.pacbayes._gaussian import Gaussian
 from gengap.pacbayes._risk import Classifier
+from tests.pacbayes.builders import QUICK, blobs, network
 
 
 class Opaque(nn.Linear):
@@ -67,12 +69,18 @@ def count_on_rank(rank, folder):
     torch.distributed.init_process_group(
         "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2
     )
-    (folder / str(rank)).write_text(str(noisy(Opaque).count_errors(ones(700), 3)))
+    shared = noisy(Opaque).count_errors(ones(700), 3, shared=True)
+    (folder / str(rank)).write_text(f"{shared} {own_bound(rank)}")
     torch.distributed.destroy_process_group()
 
 
+def own_bound(seed):
+    return gengap.certify(network, blobs(600, seed), QUICK).certificate.error_bound
+
+
 @pytest.mark.slow
-def test_two_ranks_count_what_one_process_does(tmp_path):
+def test_two_ranks_share_a_count_exactly_and_keep_a_users_problems_apart(tmp_path):
     torch.multiprocessing.spawn(count_on_rank, (tmp_path,), nprocs=2)
-    expected = str(noisy(Opaque).count_errors(ones(700), 3))
-    assert (tmp_path / "0").read_text() == (tmp_path / "1").read_text() == expected
+    alone = noisy(Opaque).count_errors(ones(700), 3)
+    for rank in (0, 1):
+        assert (tmp_path / str(rank)).read_text() == f"{alone} {own_bound(rank)}"

@@ -39,6 +39,22 @@ def trains():
     return model
 
 
+def trains_by_hand():
+    model = linear()
+    model(blobs(10)[0]).sum().backward()
+    model.weight.data -= model.weight.grad
+    return model
+
+
+class Remembering(nn.Module):
+    mean = None
+
+    def forward(self, x):
+        if self.mean is None:
+            self.mean = x.mean(0)
+        return x - self.mean
+
+
 def draws_from_numpy():
     model = linear()
     model.weight.data = torch.from_numpy(np.random.default_rng().normal(size=(3, 6)))
@@ -67,6 +83,9 @@ def after(layer):
         (loads_weights, "2.weight ignores the seed"),
         (sets_its_own_seed, "ignores the seed"),
         (trains, "factory trains"),
+        (trains_by_hand, "factory trains"),
+        (lambda: nn.Sequential(Remembering(), linear()), "buffers .* 0.mean"),
+        (after(Apply(lambda x: x if len(x) > 1 else -x)), "depends on other examples"),
         (draws_from_numpy, "differs between two calls"),
         (lambda: network().requires_grad_(False), "frozen"),
         (lambda: nn.LazyLinear(3), "lazy"),
@@ -212,6 +231,12 @@ class Augmented(TensorDataset):
 def test_data_that_is_not_each_example_once_is_refused(data, reason):
     with pytest.raises(GengapError, match=reason):
         gengap.certify(linear, data, INSTANT)
+
+
+def test_copied_examples_draw_a_warning():
+    inputs, targets = blobs(10)
+    with pytest.warns(UserWarning, match="Only 10 of the 50"):
+        gengap.certify(linear, (inputs.repeat(5, 1), targets.repeat(5)), INSTANT)
 
 
 def test_an_exact_share_of_noisy_labels_pays_for_not_being_independent():

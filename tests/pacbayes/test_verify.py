@@ -109,6 +109,8 @@ def test_fresh_estimates_anew_each_time(certified, tmp_path):
     stored = certified("paper").certificate
     certified("paper").save(tmp_path)
     fresh = [verify(tmp_path, fresh=True).certificate for _ in range(8)]
+    with pytest.raises(GengapError, match="Keep the stored"):
+        verify(tmp_path, fresh=True).save(tmp_path)
     assert len({certificate.counts for certificate in fresh}) > 1
     assert all(c.error_bound == pytest.approx(stored.error_bound, abs=0.1) for c in fresh)
 

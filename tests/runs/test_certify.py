@@ -53,6 +53,8 @@ def test_a_run_states_its_certificate_and_another_thread_count_verifies_it(genga
     for term, (section, key, value) in {
         "kl": ("certificate", "kl", 1.0),
         "metrics.error_bound": ("metrics", "error_bound", 0.01),
+        "generalization_gap": ("metrics", "generalization_gap", 0.0),
+        "data_fingerprint": ("provenance", "data_fingerprint", "0"),
         "design.seed": ("config", "seed", 1),
         "fingerprints.train": ("config", "data", result["config"]["data"] | {"mean": 0.0}),
         "no finished certificate": (None, "certificate", None),

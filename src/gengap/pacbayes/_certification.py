@@ -42,8 +42,11 @@ class Certification:
         return BoundObjective(problem.subspace, problem.certified, self.settings, self._charges)
 
     @torch.no_grad()
-    def finish(self, objective: BoundObjective) -> Certified:
-        """Store the posterior, and certify what those bytes hold."""
+    def finish(self, objective: BoundObjective, shared: bool = False) -> Certified:
+        """Store the posterior, and certify what those bytes hold.
+
+        With `shared`, all ranks have trained this objective together, and share the counting.
+        """
         posterior, prior_mean = objective.posterior, objective.prior_mean
         files = {PRIOR: pack({"mean": prior_mean})} if self.settings.learnt_prior else {}
         if isinstance(posterior, QuantisedPosterior):
@@ -54,7 +57,7 @@ class Certification:
             files[POSTERIOR], width = pack(vars(gaussian)), _cheapest_variance(gaussian, prior_mean)
         scales = tuple(objective.fixed_scales.tolist()) if self.settings.learn_scales else ()
         claim = Claim(self.problem, self._design(scales, width), files)
-        counts = claim.count(claim.draws(self.settings.draws), claim.seed)
+        counts = claim.count(claim.draws(self.settings.draws), claim.seed, shared)
         return Certified(claim.certificate(counts, self.settings.delta), claim)
 
     def _design(self, scales: tuple[float, ...], width: float) -> Design:

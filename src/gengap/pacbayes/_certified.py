@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from gengap._errors import GengapError
 from gengap._files import write_atomically
 from gengap.pacbayes._certificate import Certificate
 from gengap.pacbayes._claim import Claim
@@ -44,6 +45,8 @@ class Certified:
 
     def save(self, folder: str | Path) -> None:
         """Write all that `gengap.verify` needs, apart from the factory and the data."""
+        if self.certificate.sampling_seed != self._claim.seed:
+            raise GengapError("A fresh estimate cannot be verified. Keep the stored certificate.")
         self.save_weights(Path(folder))
         text = json.dumps(self.certificate.to_record(), indent=2) + "\n"
         write_atomically(Path(folder) / CERTIFICATE_FILE, text)

@@ -16,6 +16,7 @@ from gengap.pacbayes._design import Design
 from gengap.pacbayes._problem import Problem
 from gengap.pacbayes._risk import Classifier
 from gengap.pacbayes._storage import Files, hash_files, unpack_prior_mean, unpack_weights
+from gengap.pacbayes._task import Pair
 
 # Tuning means comparing estimates, so each pays in advance for being the luckiest of this many.
 _ESTIMATES = 1024
@@ -51,19 +52,23 @@ class Claim:
         n = self.problem.n
         return n * max(1, math.ceil(at_least / n)) if self.is_stochastic else n
 
-    def count(self, draws: int, seed: str) -> Counts:
-        problem, classifier, base = self.problem, self.classifier, int(seed, 16)
-        errors = classifier.count_errors(
-            problem.certified, draws // problem.n, derive_seed(base, "risk")
-        )
+    def count(self, draws: int, seed: str, shared: bool = False) -> Counts:
+        problem, classifier = self.problem, self.classifier
+
+        def count(subject: Classifier, examples: Pair, purpose: str, passes: int = 1) -> int:
+            return subject.count_errors(
+                examples, passes, derive_seed(int(seed, 16), purpose), shared
+            )
+
+        errors = count(classifier, problem.certified, "risk", draws // problem.n)
         prior_errors = test_errors = mean_test_errors = None
         if self.design.learnt_prior:
             prior_mean = unpack_prior_mean(self.files, self.design, problem.k)
             prior = Classifier(problem.subspace, prior_mean, torch.ones_like(classifier.scales))
-            prior_errors = prior.count_errors(problem.certified)
+            prior_errors = count(prior, problem.certified, "prior")
         if problem.test:
-            test_errors = classifier.count_errors(problem.test, seed=derive_seed(base, "test"))
-            mean_test_errors = classifier.at_mean().count_errors(problem.test)
+            test_errors = count(classifier, problem.test, "test")
+            mean_test_errors = count(classifier.at_mean(), problem.test, "mean")
         return Counts(errors, draws, prior_errors, test_errors, mean_test_errors)
 
     def certificate(self, counts: Counts, delta: float) -> Certificate:

@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gengap._ranks import rank, sum_over_ranks
 from gengap.pacbayes._subspace import Subspace
 
 _EXAMPLES = 32_768
@@ -23,7 +22,7 @@ def steepest_directions(
     loss: Callable[[Tensor, Tensor], Tensor],
     known: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Orthonormal directions and their eigenvalues, descending, and the same on every rank.
+    """Orthonormal directions and their eigenvalues, descending.
 
     `known` holds the earlier directions, each times its eigenvalue's root. They keep some weight,
     which averages the sampling noise away, and they set the shape of the answer.
@@ -46,11 +45,7 @@ def steepest_directions(
     gradients = torch.cat([gradients / (gradients.norm() + 1e-30), _MEMORY * known.T])
     count = known.shape[1]
     _, values, vectors = torch.svd_lowrank(gradients, min(count + 16, *gradients.shape))
-    is_first = rank() == 0
-    return (
-        sum_over_ranks(vectors[:, :count].contiguous() * is_first),
-        sum_over_ranks(values[:count].square() * is_first),
-    )
+    return vectors[:, :count], values[:count].square()
 
 
 def _gradients(subspace: Subspace, x: Tensor, slopes: Tensor, v: Tensor, scales: Tensor) -> Tensor:

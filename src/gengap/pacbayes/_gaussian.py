@@ -8,13 +8,15 @@ from torch import Tensor
 
 from gengap._errors import GengapError
 
+_LARGEST_LOG_RATIO = 15
+
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
     """v = mean + (σ ⊙ ε)·T for standard normal ε, with T = I − UUᵀ.
 
     v is seen as a matrix with as many columns as U has rows, so the rows of a linear head share T.
-    Any U is allowed: the KL is that of the stored numbers, orthonormal or not.
+    The KL is that of the stored numbers, so U need not be orthogonal.
 
     Attributes:
         log_variance: ln σ², either k values or one for all.
@@ -34,6 +36,8 @@ class Gaussian:
             raise GengapError(f"The posterior does not fit a subspace of dimension {k}.")
         if not all(tensor.isfinite().all() for tensor in vars(self).values()):
             raise GengapError("The posterior holds NaN or infinity. Lower the learning rate.")
+        if (self.factor.float().square().sum(0) > 2).any():
+            raise GengapError("The posterior's factor is too long for its KL to be exact.")
 
     def to(self, device: torch.device) -> "Gaussian":
         return Gaussian(*(tensor.to(device, torch.float32) for tensor in vars(self).values()))
@@ -49,12 +53,18 @@ class Gaussian:
 
     def kl(self, prior_mean: Tensor, prior_variance: float) -> float:
         """KL(posterior ‖ N(prior_mean, prior_variance·I)), in nats and in float64."""
+        # Beyond this, the variance would magnify the rounding errors in T until they matter.
+        if float(self.log_variance.max()) > math.log(prior_variance) + _LARGEST_LOG_RATIO:
+            raise GengapError("The posterior's variance is too large for its KL to be exact.")
         exact, k = self._exact(), len(self.mean)
         gram = exact.factor.T @ exact.factor
         shrinkage = torch.linalg.slogdet(torch.eye(len(gram)) - gram).logabsdet
         log_det = exact.log_variance.expand(k).sum() + 2 * (k // len(self.factor)) * shrinkage
         spread = self.mean_square(prior_mean) / prior_variance
-        return max(0.0, (k * (spread - 1 + math.log(prior_variance)) - float(log_det)) / 2)
+        kl = (k * (spread - 1 + math.log(prior_variance)) - float(log_det)) / 2
+        if not -1e-6 < kl < math.inf:
+            raise GengapError(f"The posterior's KL is {kl}. Lower the learning rate.")
+        return max(0.0, kl)
 
     def mean_square(self, prior_mean: Tensor) -> float:
         """E|v − prior_mean|² / k, which is the prior variance with the least KL."""

@@ -120,7 +120,7 @@ class LowRankPosterior(Posterior):
 
     @torch.no_grad()
     def aim(self, directions: Tensor, curvature: Tensor) -> None:
-        """Take new directions, and keep the mean where it is."""
+        """Take new directions, and keep the mean where it is. DDP spreads those of rank 0."""
         self.anchor.copy_(self.moments()[0])
         self.step.zero_()
         self.directions.copy_(directions)

@@ -7,7 +7,7 @@ from gengap._errors import GengapError
 from gengap.pacbayes._design import LearntPrior, Projector
 from gengap.pacbayes._random import stable_generator
 from gengap.pacbayes._risk import full_precision
-from gengap.pacbayes._start import check_data_free, check_independent_outputs
+from gengap.pacbayes._start import check_buffers, check_data_free, check_independent_outputs
 from gengap.pacbayes._subspace import Subspace
 from gengap.pacbayes._task import Pair, Task
 
@@ -68,6 +68,8 @@ class Problem:
             return subspace.scores(subspace.features(batch.clone()), v)
 
         check_independent_outputs(classify, inputs)
+        # Again, since a network may have kept a statistic of its first batch.
+        check_buffers(subspace.network(v), self.task.data_free_buffers)
         return classify(inputs).shape[1]
 
     def _probe(self) -> dict[str, tuple[float, ...]]:

@@ -57,15 +57,20 @@ class Classifier:
                 pairs = zip(parts, draws, strict=True)
                 yield torch.cat([subspace.scores_for_each(x.clone(), v, scales) for x, v in pairs])
 
-    def count_errors(self, examples: tuple[Tensor, Tensor], passes: int = 1, seed: int = 0) -> int:
+    def count_errors(
+        self, examples: tuple[Tensor, Tensor], passes: int = 1, seed: int = 0, shared: bool = False
+    ) -> int:
         """Errors in `passes` passes over all examples. Ties and NaN count as errors.
 
-        Every rank must call this, and the count does not depend on how many there are.
+        `shared` promises that every rank calls this with the same classifier and examples. They
+        then share the work, and get the count of one process. A user's own ranks may each hold
+        another problem, so that is never assumed.
         """
         features, targets = examples
         totals = torch.zeros(2, dtype=torch.int64, device=self.subspace.device)
+        share = slice(rank(), None, world_size()) if shared else slice(None)
         with full_precision(self.subspace.device):
-            for start in range(0, len(targets), _BLOCK)[rank() :: world_size()]:
+            for start in range(0, len(targets), _BLOCK)[share]:
                 block = slice(start, start + _BLOCK)
                 truth = targets[block, None].to(totals.device)
                 generators = [stable_generator(seed, start, index) for index in range(passes)]
@@ -73,7 +78,7 @@ class Classifier:
                     beaten = (scores < scores.gather(1, truth)).sum(1)
                     totals[0] += (beaten < scores.shape[1] - 1).sum()
                     totals[1] += len(scores)
-        errors, seen = sum_over_ranks(totals).tolist()
+        errors, seen = (sum_over_ranks(totals) if shared else totals).tolist()
         if seen != passes * len(targets):
             raise RuntimeError(f"The estimate saw {seen} examples, not {passes}×{len(targets)}.")
         return errors

@@ -43,6 +43,8 @@ def build_start(factory: ModelFactory, seed: int, purpose: str = "start") -> nn.
     for name, weight in network.named_parameters():
         if nn.parameter.is_lazy(weight):
             raise GengapError(f"The parameter {name} is lazy. Give its layer an explicit size.")
+        if weight.grad is not None:
+            refuse_training()
         if not weight.requires_grad:
             raise GengapError(
                 f"The parameter {name} is frozen, as trained weights often are. Let it train, or, "
@@ -55,13 +57,7 @@ def check_data_free(factory: ModelFactory, seed: int, data_free_buffers: Collect
     """Refuse a factory whose network holds numbers that do not come from our seed."""
     network, again = build_start(factory, seed), build_start(factory, seed)
     other = build_start(factory, seed, "another start")
-    undeclared = sorted(_fixed_tensors(network) - set(data_free_buffers))
-    if undeclared:
-        raise GengapError(
-            f"The network holds buffers that may come from the data: {', '.join(undeclared)}. "
-            "Remove them (GroupNorm or LayerNorm can replace BatchNorm), or, if they owe nothing "
-            "to the data, name them in data_free_buffers."
-        )
+    check_buffers(network, data_free_buffers)
     trios = zip(network.named_parameters(), again.parameters(), other.parameters(), strict=True)
     for (name, weight), repeated, reseeded in trios:
         if not torch.equal(weight, repeated):
@@ -78,6 +74,16 @@ def check_data_free(factory: ModelFactory, seed: int, data_free_buffers: Collect
             )
 
 
+def check_buffers(network: nn.Module, data_free_buffers: Collection[str]) -> None:
+    undeclared = sorted(_fixed_tensors(network) - set(data_free_buffers))
+    if undeclared:
+        raise GengapError(
+            f"The network holds buffers that may come from the data: {', '.join(undeclared)}. "
+            "Remove them (GroupNorm or LayerNorm can replace BatchNorm), or, if they owe nothing "
+            "to the data, name them in data_free_buffers."
+        )
+
+
 def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tensor) -> None:
     """Refuse a network whose scores for an example depend on anything but that example."""
     scores = classify(inputs)
@@ -87,20 +93,22 @@ def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tens
     if not scores.isfinite().all():
         raise GengapError("The untrained network returns NaN or infinity. Check it and its inputs.")
 
-    def differs(other: Tensor) -> bool:
-        limit = 1e-3 * scores.std(dim=0, correction=0).max() + 1e-5 * scores.abs().max()
-        return other.shape != scores.shape or not (other - scores).abs().max() <= limit
+    limit = 1e-3 * scores.std(dim=0, correction=0).max() + 1e-5 * scores.abs().max()
 
-    if differs(classify(inputs)):
+    def differs(batch: Tensor) -> bool:
+        found, expected = classify(inputs[batch]), scores[batch]
+        return found.shape != expected.shape or not (found - expected).abs().max() <= limit
+
+    everything = torch.arange(len(inputs))
+    if differs(everything):
         raise GengapError(
             "The network's output changes from call to call in eval mode. Remove its own "
             "randomness or state, such as F.dropout without training=self.training."
         )
-    halves = [classify(half) for half in inputs.flip(0).chunk(2)]
-    if differs(torch.cat(halves).flip(0)):
+    if any(map(differs, (*everything.flip(0).chunk(2), *everything.split(1)))):
         raise GengapError(
             "The network's output for an example depends on other examples in the batch. Remove "
-            "batch statistics; GroupNorm or LayerNorm can replace BatchNorm."
+            "batch statistics and bare squeeze(); GroupNorm or LayerNorm can replace BatchNorm."
         )
 
 

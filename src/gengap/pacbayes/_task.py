@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -65,14 +66,27 @@ def user_task(
         if architecture_bits
         else "owe nothing to the data."
     )
+    train = _read(data)
+    _warn_of_copies(train[0])
     return Task(
         factory,
-        _read(data),
+        train,
         None if test_data is None else _read(test_data),
         {"architecture": architecture_bits * math.log(2)},
         [assumption],
         [data_free_buffers] if isinstance(data_free_buffers, str) else data_free_buffers,
     )
+
+
+def _warn_of_copies(inputs: Tensor) -> None:
+    """Only a warning, since independent examples repeat too if their values are few."""
+    distinct = len({hash(row.tobytes()) for row in inputs.numpy()})
+    if distinct < 0.95 * len(inputs):
+        warnings.warn(
+            f"Only {distinct} of the {len(inputs)} inputs are distinct. If examples were copied, "
+            "as by oversampling, they are not independent and the certificate is void.",
+            stacklevel=4,
+        )
 
 
 def _read(data: Data) -> Pair:

@@ -33,7 +33,7 @@ def certify(run: Run) -> None:
         _fit(run, certification, second, "posterior")
         run.voice.say("Counting the errors for the certificate.")
         with run.timed("certificate"):
-            certified = certification.finish(second.objective)
+            certified = certification.finish(second.objective, shared=True)
         if run.is_lead:
             certified.save_weights(run.folder)
         certificate = certified.certificate

@@ -31,6 +31,11 @@ def verify_run(run_dir: Path, data_root: str | None = None, fresh: bool = False)
         # A stored config is no reason to contact anybody.
         data = data.model_copy(update={"root": data_root or here, "download": False})
     task = make_task(settings.model, data, data.build(settings.seed))
+    compare(
+        {"provenance.data_fingerprint": record.provenance.get("data_fingerprint")},
+        {"provenance.data_fingerprint": data.load().fingerprint},
+        hint="This is not the data that was certified.",
+    )
     return check(stored, run_dir, task, fresh)
 
 
@@ -51,9 +56,15 @@ def _compare_with_record(stored: Certificate, settings: Settings, record: Record
         {"delta": options.delta, "design": configured},
         hint="The certificate does not match the run's config.",
     )
+    is_enough = 0 <= stored.counts.draws - options.draws < stored.n
+    if stored.classifier == "stochastic" and not is_enough:
+        raise GengapError("counts.draws does not match config.pacbayes.draws and n.")
     metrics = certificate_metrics(stored)
     if "train" not in settings.stages:
         metrics |= {"train_error": stored.empirical_risk, "test_error": stored.test_error}
+        noise = stored.label_noise
+        noisy = (1 - noise) * (stored.test_error or 0) + noise * stored.chance_error
+        metrics["generalization_gap"] = noisy - stored.empirical_risk
     compare(
         {"metrics": {name: record.metrics.get(name) for name in metrics}},
         {"metrics": metrics},
