@@ -1,0 +1,98 @@
+"""Time gengap beside BackPACK, NNGeometry and curvlinops, and check that all four agree.
+
+    python scripts/benchmark_fisher.py --mnist DIR --cifar DIR --cache DIR
+
+Needs the `benchmark` extra. Exits with 1 if an effective dimension differs by more than 1e-4.
+"""
+
+import argparse
+import os
+import platform
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+from fisher_benchmark import cases, race, resources
+from fisher_benchmark.peers import PEERS
+
+AGREEMENT = 1e-4
+PARTS = ("untrained", "converged", "lenet", "shortcuts", "profile", "memory")
+
+
+def compare(case: cases.Case) -> bool:
+    """Print one case's table, and return whether all libraries agree."""
+    race.ours(case.head(64))
+    # Timed before and after the peers, in case the machine's speed drifts.
+    first, spectrum = race.ours(case)
+    peers = [race.peer(name, case) for name in PEERS]
+    last, _ = race.ours(case)
+    print(f"\n{case.title}: d = {spectrum.num_parameters:,}, {spectrum.num_examples:,} examples")
+    print(f"  {'library':<14}{'batch':>6}{'seconds':>9}{'ED':>14}{'off by':>9}")
+    differences = []
+    for entry in (first, *peers, last):
+        differences.append(abs(entry.effective_dimension / first.effective_dimension - 1))
+        print(
+            f"  {entry.name:<14}{entry.batch_size or 'auto':>6}{entry.seconds:>9.1f}"
+            f"{entry.effective_dimension:>14,.1f}{differences[-1]:>9.0e}"
+        )
+    fastest = min(peers, key=lambda entry: entry.seconds)
+    speedup = fastest.seconds / ((first.seconds + last.seconds) / 2)
+    print(f"  On average, gengap is {speedup:.2f}× as fast as {fastest.name}.", flush=True)
+    return all(difference <= AGREEMENT for difference in differences)
+
+
+def shortcuts(case: cases.Case) -> None:
+    """Print what the default tolerance and sampling cost in accuracy."""
+    print(f"\n{case.title}: against the full sum")
+    full = None
+    sampled = [{"fisher": "mc", "seed": seed} for seed in range(3)]
+    for options in ({"tolerance": 0}, {}, *sampled):
+        entry, spectrum = race.ours(case, **options)
+        full = full or entry.effective_dimension
+        print(
+            f"  {options or 'default'}: {spectrum.directions_per_example:.2f} directions, "
+            f"ED off by {entry.effective_dimension / full - 1:.1e}",
+            flush=True,
+        )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--mnist", type=Path, required=True, help="a data root that holds MNIST")
+    parser.add_argument("--cifar", type=Path, required=True, help="CIFAR-10 as test/CLASS/IMAGE")
+    parser.add_argument("--cache", type=Path, required=True, help="where the trained MLP is kept")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="parts to run")
+    args = parser.parse_args()
+    warnings.filterwarnings("ignore", "Full backward hook is firing")
+    print(
+        f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads, "
+        f"torch {torch.__version__}"
+    )
+
+    agreed = True
+    if {"untrained", "profile"} & set(args.only):
+        untrained = cases.untrained_mlp(args.cifar)
+    if {"converged", "shortcuts"} & set(args.only):
+        converged = cases.converged_mlp(args.mnist, args.cache)
+    if "untrained" in args.only:
+        agreed &= compare(untrained)
+    if "converged" in args.only:
+        agreed &= compare(converged)
+    if "lenet" in args.only:
+        agreed &= compare(cases.lenet(args.mnist))
+    if "shortcuts" in args.only:
+        shortcuts(converged)
+    if "profile" in args.only:
+        print(f"\n{untrained.title}: profile", *resources.profile(untrained), sep="\n  ")
+    if "memory" in args.only:
+        print("\nMemory beyond the model and the data at d = 10,036,400")
+        for examples in (4_000, 40_000):
+            print(f"  {examples:,} examples: {resources.extra_memory(examples) / 1e9:.2f} GB")
+    if not agreed:
+        print(f"\nThe libraries differ by more than {AGREEMENT:g}.", file=sys.stderr)
+    return 0 if agreed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""The models and data that the Fisher benchmark measures."""
+
+import io
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gengap._files import write_atomically
+from gengap.data import load_data
+from gengap.models import MLP, LeNet
+
+CONVERGED_LOSS = 1e-4
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    model: nn.Module
+    inputs: Tensor
+    targets: Tensor
+
+    def head(self, examples: int) -> "Case":
+        return replace(self, inputs=self.inputs[:examples], targets=self.targets[:examples])
+
+
+def widest_mlp() -> nn.Module:
+    torch.manual_seed(0)
+    return MLP(3 * 28 * 28, [2200, 2200], 10)
+
+
+def untrained_mlp(cifar_folder: Path) -> Case:
+    """The paper's widest CIFAR-10 network, on 10,000 images cropped to 28×28."""
+    data = load_data("folder", cifar_folder).test
+    inputs = (data.inputs[:, :, 2:30, 2:30] - 0.5) / 0.5
+    return Case("Untrained MLP, CIFAR-10 images", widest_mlp(), inputs, data.targets)
+
+
+def converged_mlp(mnist_root: Path, cache: Path) -> Case:
+    """An MNIST network of width 1000, trained on first use and then read from `cache`."""
+    data = load_data("mnist", mnist_root).train
+    torch.manual_seed(0)
+    model = MLP(28 * 28, [1000, 1000], 10)
+    path = cache / "mnist_mlp_1000.pt"
+    if not path.exists():
+        _train(model, data.inputs, data.targets)
+        torch.save(model.state_dict(), content := io.BytesIO())
+        write_atomically(path, content.getvalue())
+    model.load_state_dict(torch.load(path, weights_only=True))
+    return Case("Converged MLP, MNIST", model, data.inputs, data.targets)
+
+
+def lenet(mnist_root: Path) -> Case:
+    """LeNet before training, where no direction is light enough to drop."""
+    data = load_data("mnist", mnist_root).train
+    torch.manual_seed(0)
+    return Case("Untrained LeNet, MNIST", LeNet(), data.inputs, data.targets)
+
+
+def _train(model: nn.Module, inputs: Tensor, targets: Tensor) -> None:
+    """SGD until an epoch's mean loss is below `CONVERGED_LOSS`."""
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9, fused=True)
+    for epoch in range(1, 201):
+        total = 0.0
+        for batch in torch.randperm(len(inputs)).split(100):
+            loss = F.cross_entropy(model(inputs[batch]), targets[batch])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total += loss.item() * len(batch) / len(inputs)
+        print(f"Training, epoch {epoch}: loss {total:.2e}", flush=True)
+        if total < CONVERGED_LOSS:
+            return
+    raise RuntimeError("The network did not converge in 200 epochs.")

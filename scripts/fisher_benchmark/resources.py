@@ -1,0 +1,70 @@
+"""Where gengap's time and memory go."""
+
+import cProfile
+import multiprocessing
+import pstats
+import re
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from fisher_benchmark.cases import Case, widest_mlp
+from fisher_benchmark.race import ours, timed
+from scipy.linalg.blas import sgemm
+
+from gengap import fisher_spectrum
+
+_STAGES = {
+    "matmul": "general products",
+    "add_gram": "symmetric products",
+    "gram_eigenvalues": "eigenvalues",
+}
+
+
+def profile(case: Case) -> list[str]:
+    """The stages of a measurement of an MLP, and its rate beside the best matrix product's."""
+    before, profiler = _peak_rate(), cProfile.Profile()
+    entry, spectrum = profiler.runcall(ours, case)
+    peak = max(before, _peak_rate())
+    functions = pstats.Stats(profiler).get_stats_profile().func_profiles
+    seconds = {label: functions[name].cumtime for name, label in _STAGES.items()}
+    seconds["everything else"] = entry.seconds - sum(seconds.values())
+    operations = len(case.inputs) * _operations(case, spectrum.directions_per_example)
+    rate = operations / (entry.seconds - seconds["eigenvalues"])
+    return [
+        ", ".join(f"{label} {time:.1f} s" for label, time in seconds.items()),
+        f"the factors are formed at {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of the peak of "
+        f"{peak / 1e9:.0f}; with the eigenvalues' time, {operations / entry.seconds / peak:.0%}",
+    ]
+
+
+def extra_memory(examples: int) -> float:
+    """Peak resident bytes beyond the loaded model and data, in a fresh process (Linux only)."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_extra_memory, examples).result()
+
+
+def _extra_memory(examples: int) -> float:
+    model, data = widest_mlp(), (torch.randn(examples, 3, 28, 28), torch.randint(10, (examples,)))
+    before = _memory("VmRSS")
+    fisher_spectrum(model, data).effective_dimension()
+    return _memory("VmHWM") - before
+
+
+def _memory(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def _operations(case: Case, directions: float) -> float:
+    """Floating-point operations for one example, with a symmetric product counted at half."""
+    shapes = [weight.shape for weight in case.model.parameters()]
+    forward = sum(2 * rows * columns + columns**2 for rows, columns in shapes)
+    backward = sum(2 * rows * columns for rows, columns in shapes[1:])
+    return forward + directions * (backward + sum(rows**2 for rows, _ in shapes))
+
+
+def _peak_rate(side: int = 3000) -> float:
+    """The best rate of a large float32 product in either library."""
+    matrix = torch.randn(side, side)
+    products = [lambda: matrix @ matrix, lambda: sgemm(1.0, matrix.numpy().T, matrix.numpy().T)]
+    return 2 * side**3 / min(timed(product)[1] for product in products for _ in range(3))
