@@ -24,7 +24,8 @@ def main() -> None:
     workspace = build_workspace(arguments.entity, arguments.project)
     if arguments.dry_run:
         for section in workspace.sections:
-            print(f"{section.name}: {'; '.join(panel.title for panel in section.panels)}")
+            titles = (getattr(panel, "title", "") for panel in section.panels)
+            print(f"{section.name}: {'; '.join(titles)}")
         return
     try:
         workspace.save()

@@ -117,11 +117,11 @@ def _frozen(model: nn.Module) -> nn.Module:
 def read_batches(data: Data) -> list[Batch]:
     def pairs() -> Iterator[Batch]:
         if isinstance(data, tuple | list) and data and isinstance(data[0], torch.Tensor):
-            yield from zip(*(tensor.split(_BATCH_SIZE) for tensor in data), strict=True)  # type: ignore[misc,union-attr]
+            yield from zip(*(tensor.split(_BATCH_SIZE) for tensor in data), strict=True)
         elif isinstance(data, torch.utils.data.Dataset):
             yield from torch.utils.data.DataLoader(data, _BATCH_SIZE)
         else:
-            yield from data  # type: ignore[misc]
+            yield from data
 
     with torch.random.fork_rng(devices=[]):  # Starting a DataLoader draws a random number.
         batches = list(pairs())

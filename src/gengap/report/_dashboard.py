@@ -1,5 +1,7 @@
 """The wandb workspace for gengap's runs."""
 
+from typing import Any
+
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
@@ -11,7 +13,7 @@ _TITLES = {
 
 
 def build_workspace(entity: str, project: str) -> workspaces.Workspace:
-    def against(label: str, x: object, titles: dict[str, str]) -> list[panels.ScatterPlot]:
+    def against(label: str, x: Any, titles: dict[str, str]) -> list[Any]:
         return [
             panels.ScatterPlot(title=f"{title} against {label}", x=x, y=panels.SummaryMetric(key))
             for key, title in titles.items()
@@ -26,11 +28,13 @@ def build_workspace(entity: str, project: str) -> workspaces.Workspace:
         "Errors": ["train_error", "test_error"],
         "Training loss": ["train_loss"],
     }
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Size": against("size", panels.SummaryMetric("num_parameters"), _TITLES),
         "Label noise": against("noise", panels.Config("data.label_noise"), _TITLES),
         "Certificates": against("k", panels.Config("pacbayes.k"), certified),
-        "Training": [panels.LinePlot(title=title, x="epoch", y=y) for title, y in curves.items()],
+        "Training": [
+            panels.LinePlot(title=title, x="epoch", y=[*y]) for title, y in curves.items()
+        ],
     }
     return workspaces.Workspace(
         entity=entity,

@@ -15,7 +15,7 @@ _INCIDENTAL = (
 
 
 def flatten(nested: Mapping[str, Any], separator: str = ".", prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, separator, f"{prefix}{key}{separator}")

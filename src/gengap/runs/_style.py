@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -16,7 +17,7 @@ def paper_style() -> Iterator[None]:
     with mpl.rc_context():
         mpl.rcParams.update(
             {
-                "axes.prop_cycle": mpl.cycler(color=COLORS),
+                "axes.prop_cycle": cycler(color=COLORS),
                 "axes.spines.right": False,
                 "axes.spines.top": False,
                 "axes.titlesize": 9,

@@ -60,8 +60,8 @@ def execute(job: Job) -> Outcome:
     with _noting_signals() as received, reports, report_end:
         for process in ranks:
             process.start()
-        _wait_for(ranks, received)
-        outcome = _outcome(ranks, reports, received)
+        codes = _wait_for(ranks, received)
+        outcome = _outcome(codes, reports, received)
         if 0 in placement.ranks:
             placement.rendezvous.unlink(missing_ok=True)
             if outcome.status != "finished":
@@ -83,8 +83,9 @@ def _noting_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _wait_for(ranks: Sequence[BaseProcess], received: list[int]) -> None:
-    deadline, passed_on = float("inf"), 0
+def _wait_for(ranks: Sequence[BaseProcess], received: list[int]) -> list[int]:
+    """The exit codes of the ranks that failed; 1 for those that had to be killed here."""
+    deadline, passed_on, killed = float("inf"), 0, set()
     while alive := [process for process in ranks if process.is_alive()]:
         now = time.monotonic()
         for number in received[passed_on:]:
@@ -97,8 +98,10 @@ def _wait_for(ranks: Sequence[BaseProcess], received: list[int]) -> None:
         if any(process.exitcode for process in ranks):  # The others would wait for it for ever.
             deadline = min(deadline, now + _SECONDS_TO_STOP)
         if now > deadline:
+            killed.update(alive)
             _send(signal.SIGKILL, alive)
         wait([process.sentinel for process in alive], timeout=0.1)
+    return [1 if process in killed else process.exitcode for process in ranks if process.exitcode]
 
 
 def _send(number: int, processes: Sequence[BaseProcess]) -> None:
@@ -107,15 +110,14 @@ def _send(number: int, processes: Sequence[BaseProcess]) -> None:
             os.kill(process.pid, number)
 
 
-def _outcome(ranks: Sequence[BaseProcess], reports: Connection, received: list[int]) -> Outcome:
+def _outcome(codes: list[int], reports: Connection, received: list[int]) -> Outcome:
     # The time limit outranks the SIGTERM that may follow it: the job still has to be requeued.
     number = _signals.TIME_LIMIT if _signals.TIME_LIMIT in received else next(iter(received), None)
-    codes = [process.exitcode for process in ranks if process.exitcode]
     if not codes:
         return Outcome("finished", signal_number=number)
     if number is not None:
         return Outcome("interrupted", str(_signals.Interrupted(number)), number)
-    if (code := min(codes)) < 0 and (len(codes) == 1 or not reports.poll()):
+    if (code := min(codes)) < 0:
         cause = signal.Signals(-code).name
         hint = ", perhaps for lack of memory" if cause == "SIGKILL" else ""
         return Outcome("failed", f"Killed by {cause}{hint}. Repeat the command to go on.")
