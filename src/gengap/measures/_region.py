@@ -55,9 +55,9 @@ def integrate(spectra: Sequence[Spectrum], resolution: float) -> tuple[float, fl
     """
     mean_trace = math.fsum(spectrum.trace for spectrum in spectra) / len(spectra)
     z = np.array([log_determinant(spectrum, resolution, mean_trace) / 2 for spectrum in spectra])
-    unit = 2 / math.log(resolution)
-    value = unit * float(logsumexp(z) - math.log(len(z)))
-    return value, unit * float(z.std(ddof=1)) if len(z) > 1 else None
+    unit = math.log(resolution) / 2
+    value = float(logsumexp(z) - math.log(len(z))) / unit
+    return value, float(z.std(ddof=1)) / unit if len(z) > 1 else None
 
 
 def _stand_ins(parameters: Iterable[Tensor], point: Tensor) -> dict[int, Tensor]:
