@@ -16,7 +16,11 @@ from gengap._errors import GengapError
 from gengap._files import write_atomically
 
 # Where torchvision keeps each data set under its root.
-FOLDERS = {"mnist": "MNIST/raw", "fashion_mnist": "FashionMNIST/raw", "cifar10": CIFAR10.base_folder}
+FOLDERS = {
+    "mnist": "MNIST/raw",
+    "fashion_mnist": "FashionMNIST/raw",
+    "cifar10": CIFAR10.base_folder,
+}
 
 
 def download(name: str, root: Path, mirror: str | None = None) -> Path:
