@@ -12,6 +12,7 @@ from gengap.fisher._layers import Call, KroneckerCall, LinearCall, NormCall, Sit
 from gengap.fisher._layout import Layout
 from gengap.fisher._network import Network
 from gengap.fisher._packing import Packing, repack
+from gengap.fisher._perceptron import add_perceptron, is_perceptron
 from gengap.fisher._survey import Survey, check_independent
 from gengap.fisher._trace import Trace
 
@@ -39,6 +40,9 @@ class NativeBackend:
         self._layout: Layout | None = None
 
     def add(self, batch: Batch) -> None:
+        if is_perceptron(self._network, batch):
+            add_perceptron(self._network, batch, self._survey, self._choose, self._factors)
+            return
         if (trace := self._separating_trace(batch)) is None:
             for example in range(batch.size):
                 self.add(batch[example : example + 1])

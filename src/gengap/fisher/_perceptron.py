@@ -1,0 +1,118 @@
+"""The native backend's short cut for a plain multilayer perceptron.
+
+Autograd carries one direction for each example of a forward pass, which wastes work when examples
+have unequal numbers of them. Here the activations' slopes are kept instead, so that all the
+directions of a batch go backwards together, packed without gaps.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from gengap.fisher._batches import Batch
+from gengap.fisher._directions import DirectionChooser
+from gengap.fisher._factors import Factors
+from gengap.fisher._layers import LinearCall, Site
+from gengap.fisher._network import Network
+from gengap.fisher._products import matmul
+from gengap.fisher._survey import Survey
+
+_ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.SiLU, nn.ELU)
+_IDLE_IN_EVAL_MODE = (nn.Identity, nn.Dropout)
+_CALLING = ("__call__", "__iter__", "forward")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+#: What the way back needs of a layer: a linear call with its weight, or an activation's slopes.
+_Step = tuple[LinearCall, Tensor] | Tensor
+
+
+def is_perceptron(network: Network, batch: Batch) -> bool:
+    """Whether stock linear layers and activations, each fully measured, turn `batch` into rows."""
+    model, inputs = network.model, batch.inputs
+    if not (isinstance(inputs, Tensor) and inputs.is_floating_point() and _is_plain_stack(model)):
+        return False
+    layers = _layers(model)
+    flattens = [layer for layer in layers if type(layer) is nn.Flatten]
+    linears = [layer for layer in layers if type(layer) is nn.Linear]
+    tensors = [x for layer in linears for x in (layer.weight, layer.bias) if x is not None]
+    return (
+        bool(linears)
+        and (inputs.ndim == 2 or layers[0] in flattens)
+        and all((layer.start_dim, layer.end_dim) == (1, -1) for layer in flattens)
+        and all(type(layer) in (nn.Linear, nn.Flatten, *_ELEMENTWISE) for layer in layers)
+        and all(id(tensor) in network.names for tensor in tensors)
+    )
+
+
+def add_perceptron(
+    network: Network, batch: Batch, survey: Survey, choose: DirectionChooser, factors: Factors
+) -> None:
+    """Add `batch` to `factors`."""
+    output, steps = _forward(network, batch, factors)
+    outputs = survey.likelihood.read(output, batch)
+    directions = choose(outputs)
+    counts, capacity = directions.counts, survey.capacity(batch)
+    examples = torch.repeat_interleave(counts)
+    first = counts.cumsum(0) - counts
+    turns = torch.arange(len(examples), device=counts.device) - first[examples]
+    for start in range(0, len(examples), capacity):
+        rows = slice(start, start + capacity)
+        gradient = directions.vectors(examples[rows], turns[rows], outputs.logits).flatten(1)
+        for step in reversed(steps):
+            if isinstance(step, Tensor):
+                gradient *= step.index_select(0, examples[rows])
+                continue
+            call, weight = step
+            call.add_gradient(factors, gradient, directions.scale)
+            if step is not steps[0]:
+                gradient = _product(gradient, weight)
+
+
+def _is_plain_stack(model: nn.Module) -> bool:
+    """Whether calling `model` calls its layers' own `forward` in turn, and does nothing else."""
+    return (
+        all(getattr(type(model), name, None) is getattr(nn.Sequential, name) for name in _CALLING)
+        and not any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS)
+        and not any(getattr(module, hooks) for module in model.modules() for hooks in _HOOKS)
+        and not any("forward" in vars(module) for module in model.modules())
+    )
+
+
+def _forward(network: Network, batch: Batch, factors: Factors) -> tuple[Tensor, list[_Step]]:
+    """The output, and the steps from the first linear layer on. Adds the inputs' factors."""
+    x = batch.inputs.detach().to(network.device, network.dtype).flatten(1)
+    steps: list[_Step] = []
+    for layer in _layers(network.model):
+        if isinstance(layer, nn.Linear):
+            names, weight = network.names, layer.weight.detach()
+            site = Site("linear", names[id(layer.weight)], names.get(id(layer.bias)))
+            call = LinearCall(site, x, len(weight))
+            factors.reserve(call.factor_shapes())
+            call.add_inputs(factors, None)
+            steps.append((call, weight))
+            x = _product(x, weight.T)
+            if layer.bias is not None:
+                x += layer.bias.detach()
+        elif not steps:
+            x = layer(x.clone()) if type(layer) in _ELEMENTWISE else x
+        elif type(layer) in _ELEMENTWISE:
+            x, slopes = _with_slopes(layer, x)
+            steps.append(slopes)
+    return x, steps
+
+
+def _with_slopes(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    x.requires_grad_()
+    y = activation(x.clone() if getattr(activation, "inplace", False) else x)
+    return y.detach(), torch.autograd.grad(y, x, y.new_ones(()).expand_as(y))[0]
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    out = left.new_empty(len(left), right.shape[1])
+    matmul(left, right, out)
+    return out
+
+
+def _layers(model: nn.Module) -> list[nn.Module]:
+    # Not `children()`, which lists a layer that is called twice only once.
+    layers = model._modules.values()
+    return [m for m in layers if m is not None and type(m) not in _IDLE_IN_EVAL_MODE]
