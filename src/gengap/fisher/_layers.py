@@ -79,10 +79,10 @@ class KroneckerCall(Call):
 
 
 class LinearCall(KroneckerCall):
-    def __init__(self, site: Site, inputs: Tensor, num_outputs: int) -> None:
+    def __init__(self, site: Site, inputs: Tensor, num_outputs: int, copy: bool = True) -> None:
         size = inputs.shape[-1]
         super().__init__(site, inputs.shape[:-1], (1, size, size), (1, num_outputs, num_outputs))
-        self._inputs = _snapshot(inputs).view(1, -1, size)
+        self._inputs = (_snapshot(inputs) if copy else inputs).reshape(1, -1, size)
 
     def add_inputs(self, factors: Factors, keep: Tensor | None) -> None:
         factors[self._input_key].add_rows(self._inputs if keep is None else self._inputs[:, keep])

@@ -5,6 +5,8 @@ have unequal numbers of them. Here the activations' slopes are kept instead, so 
 directions of a batch go backwards together, packed without gaps.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
@@ -13,13 +15,14 @@ from gengap.fisher._directions import DirectionChooser
 from gengap.fisher._factors import Factors
 from gengap.fisher._layers import LinearCall, Site
 from gengap.fisher._network import Network
-from gengap.fisher._products import matmul
+from gengap.fisher._products import matmul, zeros
 from gengap.fisher._survey import Survey
 
 _ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.SiLU, nn.ELU)
 _IDLE_IN_EVAL_MODE = (nn.Identity, nn.Dropout)
 _CALLING = ("__call__", "__iter__", "forward")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_CACHED_VALUES = 2**16
 
 #: What the way back needs of a layer: a linear call with its weight, or an activation's slopes.
 _Step = tuple[LinearCall, Tensor] | Tensor
@@ -59,7 +62,8 @@ def add_perceptron(
         gradient = directions.vectors(examples[rows], turns[rows], outputs.logits).flatten(1)
         for step in reversed(steps):
             if isinstance(step, Tensor):
-                gradient *= step.index_select(0, examples[rows])
+                for part, owners in _in_cache(gradient, examples[rows]):
+                    part *= step.index_select(0, owners)
                 continue
             call, weight = step
             call.add_gradient(factors, gradient, directions.scale)
@@ -85,7 +89,7 @@ def _forward(network: Network, batch: Batch, factors: Factors) -> tuple[Tensor, 
         if isinstance(layer, nn.Linear):
             names, weight = network.names, layer.weight.detach()
             site = Site("linear", names[id(layer.weight)], names.get(id(layer.bias)))
-            call = LinearCall(site, x, len(weight))
+            call = LinearCall(site, x, len(weight), copy=False)
             factors.reserve(call.factor_shapes())
             call.add_inputs(factors, None)
             steps.append((call, weight))
@@ -95,19 +99,29 @@ def _forward(network: Network, batch: Batch, factors: Factors) -> tuple[Tensor, 
         elif not steps:
             x = layer(x.clone()) if type(layer) in _ELEMENTWISE else x
         elif type(layer) in _ELEMENTWISE:
-            x, slopes = _with_slopes(layer, x)
-            steps.append(slopes)
+            steps.append(_activate(layer, x))
     return x, steps
 
 
-def _with_slopes(activation: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
-    x.requires_grad_()
-    y = activation(x.clone() if getattr(activation, "inplace", False) else x)
-    return y.detach(), torch.autograd.grad(y, x, y.new_ones(()).expand_as(y))[0]
+def _activate(activation: nn.Module, x: Tensor) -> Tensor:
+    """Apply `activation` to `x` in place, and return its slopes there."""
+    slopes = zeros(x.shape, x.dtype, x.device)
+    for part, its_slopes in _in_cache(x, slopes):
+        before = part.detach().requires_grad_()
+        after = activation(before.clone())
+        its_slopes.copy_(torch.autograd.grad(after, before, torch.ones_like(after))[0])
+        part.copy_(after.detach())
+    return slopes
+
+
+def _in_cache(matrix: Tensor, partner: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Matching rows of both, on a CPU so few at a time that temporaries need no fresh memory."""
+    rows = max(1, _CACHED_VALUES // matrix.shape[1]) if matrix.is_cpu else len(matrix)
+    return zip(matrix.split(rows), partner.split(rows), strict=True)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    out = left.new_empty(len(left), right.shape[1])
+    out = zeros((len(left), right.shape[1]), left.dtype, left.device)
     matmul(left, right, out)
     return out
 

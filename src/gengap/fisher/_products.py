@@ -47,7 +47,7 @@ def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
 
 def matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
     """Write `left @ right` to the contiguous matrix `out`. No gradient is recorded."""
-    if not _suits_blas(left, min(right.shape)) or right.dtype != left.dtype:
+    if not _suits_blas(left, max(right.shape)) or right.dtype != left.dtype:
         torch.mm(left, right, out=out)
         return
     # BLAS is column-major, so it is asked for outᵀ = rightᵀ leftᵀ.
