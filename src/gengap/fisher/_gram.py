@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gengap._errors import GengapError
-from gengap.fisher._products import add_gram, gram_eigenvalues, zeros
+from gengap.fisher._products import add_gram, gram_eigenvalues, move_triangles, zeros
 
 # Products are summed in the model's precision this many times, then moved into float64.
 _ADDITIONS_PER_FLUSH = 16
@@ -109,10 +109,6 @@ class Gram:
     def _flush(self) -> Tensor:
         assert self._total is not None
         if self._recent is not None and self._recent_additions:
-            # In slices, since torch makes a float64 copy of what it adds.
-            totals, recents = (x.view(-1).split(2**17) for x in (self._total, self._recent))
-            for total, recent in zip(totals, recents, strict=True):
-                total.add_(recent, alpha=self._recent_scale)
-            self._recent.zero_()
+            move_triangles(self._recent, self._total, self._recent_scale)
             self._recent_additions = 0
         return self._total

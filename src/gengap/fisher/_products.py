@@ -69,10 +69,21 @@ def add_gram(rows: Tensor, out: Tensor) -> None:
     syrk(1.0, a, 1.0, out.numpy().T, trans=transpose, overwrite_c=True)
 
 
+def move_triangles(source: Tensor, total: Tensor, scale: float) -> None:
+    """Add `scale` times the lower triangles of `source` to those of `total`, and zero them."""
+    # In slices, also because torch makes a float64 copy of what it adds.
+    rows = max(1, 2**17 // source[:, 0].numel())
+    for start in range(0, source.shape[1], rows):
+        part = (slice(None), slice(start, start + rows), slice(start + rows))
+        total[part].add_(source[part], alpha=scale)
+        source[part].zero_()
+
+
 def gram_eigenvalues(matrices: Tensor) -> np.ndarray:
     """The eigenvalues of Gram matrices (groups, k, k) given by their lower triangles."""
     if matrices.device.type == "cpu" and len(matrices) == 1:
-        values = scipy.linalg.eigvalsh(matrices[0].numpy().T, lower=False, check_finite=False)[None]
+        # LAPACK's lower form is a fifth faster than its upper one, which pays for the transpose.
+        values = scipy.linalg.eigvalsh(matrices[0].numpy(), lower=True, check_finite=False)[None]
     else:
         values = torch.linalg.eigvalsh(matrices).cpu().numpy()
     # Anything below zero is rounding noise.
