@@ -143,3 +143,22 @@ def test_an_empty_class(vehicles):
     (vehicles / "bus").mkdir()
     with pytest.raises(GengapError, match="bus holds no images"):
         load_data("folder", vehicles)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        (IMAGES, IMAGES * 0.999),
+        (IMAGES * 0.999, IMAGES),
+        (IMAGES.astype(float), IMAGES / 255),
+        (IMAGES.reshape(12, -1), IMAGES.reshape(12, -1).astype(int)),
+    ],
+)
+def test_sets_on_different_scales_are_refused(tmp_path, train, test):
+    with pytest.raises(GengapError, match="same type and scale"):
+        from_npz(tmp_path, x_train=train, y_train=LABELS, x_test=test, y_test=LABELS)
+
+
+def test_bytes_go_with_pixels_that_are_already_scaled(tmp_path):
+    data = from_npz(tmp_path, x_train=IMAGES, y_train=LABELS, x_test=IMAGES / 255, y_test=LABELS)
+    assert np.allclose(data.train.inputs, data.test.inputs)

@@ -134,3 +134,19 @@ def test_epsilon_may_equal_its_lower_limit_however_it_is_rounded(n, problem):
 def test_a_bad_box_is_refused(settings, message, problem):
     with pytest.raises(GengapError, match=message):
         global_effective_dimension(*problem, **settings)
+
+
+def test_a_spectrum_of_another_model_or_other_options_is_refused(problem):
+    model, data = problem
+    spectrum = fisher_spectrum(model, data)
+    with pytest.raises(GengapError, match="num_parameters"):
+        local_effective_dimension(mlp(3, 5, 3).double(), data, spectrum=spectrum)
+    for option in ({"fisher": "empirical"}, {"dense": True}, {"likelihood": "gaussian"}):
+        with pytest.raises(GengapError, match=f"has {next(iter(option))}="):
+            local_effective_dimension(model, data, spectrum=spectrum, **option)
+
+
+def test_float_labels_of_minus_one_and_one_are_not_taken_for_regression():
+    inputs, targets = labelled(30, 3, classes=2)
+    with pytest.raises(GengapError, match="−1 and 1"):
+        local_effective_dimension(mlp(3, 4, 1).double(), (inputs, 2.0 * targets - 1))

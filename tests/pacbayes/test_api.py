@@ -119,3 +119,23 @@ def test_the_default_optimiser_works_at_any_k(k):
     factory = partial(MLP, 64, [100, 100], 10)
     result = gengap.certify(factory, (train.inputs, train.targets), Settings(k=k, draws=10_000))
     assert result.certificate.error_bound < 0.7
+
+
+def test_chance_counts_the_classes_that_occur_and_not_the_outputs():
+    inputs, _ = blobs(400)
+    coin_flips = torch.randint(2, (400,), generator=torch.Generator().manual_seed(1))
+    certificate = gengap.certify(network, (inputs, coin_flips), QUICK).certificate
+    assert certificate.chance_error == 0.5
+    assert certificate.vacuous
+
+
+def test_predict_takes_an_array(certified):
+    classifier = certified("quantised")
+    assert torch.equal(classifier.predict(INPUTS.double().numpy()), classifier.predict(INPUTS))
+
+
+def test_settings_of_the_wrong_type_name_the_right_one():
+    with pytest.raises(GengapError, match=r"Schedule\(epochs=30\)"):
+        Settings(posterior={"epochs": 2})
+    with pytest.raises(GengapError, match=r"pacbayes\.Settings"):
+        gengap.certify(network, (INPUTS, TARGETS), {"k": 5})

@@ -58,3 +58,11 @@ def test_other_ways_of_measuring_are_not_ranked_together(tmp_path):
     for gamma in (1, 0.5):
         write_run(tmp_path, {"callbacks.gamma": gamma}, {"local_ed": gamma, "test_error": gamma})
     assert compared(tmp_path).empty
+
+
+def test_an_undefined_tau_has_no_interval(tmp_path):
+    for noise, seed in itertools.product(range(2), range(2)):
+        metrics = {"local_ed": seed, "generalization_gap": noise}
+        write_run(tmp_path, {"data.label_noise": noise}, metrics, seed=seed)
+    row = compared(tmp_path).loc["all", "local_ed", "generalization_gap"]
+    assert row[["tau", "low", "high"]].isna().all()

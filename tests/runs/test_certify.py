@@ -52,6 +52,7 @@ def test_a_run_states_its_certificate_and_another_thread_count_verifies_it(genga
     assert "With new draws" in verify(gengap, moved, "--fresh")  # The tests run on one thread.
     for term, (section, key, value) in {
         "kl": ("certificate", "kl", 1.0),
+        "\nerror_bound is stored as 0.01": ("certificate", "error_bound", 0.01),
         "metrics.error_bound": ("metrics", "error_bound", 0.01),
         "generalization_gap": ("metrics", "generalization_gap", 0.0),
         "data_fingerprint": ("provenance", "data_fingerprint", "0"),
@@ -63,6 +64,8 @@ def test_a_run_states_its_certificate_and_another_thread_count_verifies_it(genga
         (moved / "result.json").write_text(json.dumps(result | change))
         assert term in rejected(gengap, moved)
     assert "Cannot verify" in rejected(gengap, tmp_path / "nowhere")
+    (tmp_path / "certificate.json").touch()
+    assert "gengap.verify(" in rejected(gengap, tmp_path)
 
 
 def test_the_exported_network_is_the_certified_one(gengap, tmp_path):
@@ -94,6 +97,8 @@ def test_the_second_stage_from_a_checkpoint_ends_like_one_run(gengap):
     gengap(*SMALL, "output_dir=both")
     (second,), (both,) = gengap.runs("second"), gengap.runs("both")
     assert record(second)["certificate"] == record(both)["certificate"]
+    assert verify(gengap, second, both).count("Verified.") == 2
+    assert "no finished certificate" in rejected(gengap, both, first)
     assert "this subspace" in gengap.fails(*SMALL, f"pacbayes.start_from={first}", "seed=1")
 
 

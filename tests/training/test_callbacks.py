@@ -1,5 +1,6 @@
 import copy
 import random
+import warnings
 
 import pytest
 import pytorch_lightning as pl
@@ -148,3 +149,19 @@ def test_on_a_gpu():
     callbacks = (LocalEffectiveDimension(), BaselineMeasures())
     fit(module := Users(), DataLoader(DATASET, 16), *callbacks, accelerator="gpu", devices=1)
     assert callbacks[0].result.value == pytest.approx(direct(module).expected, rel=1e-4)
+
+
+def test_preprocessing_in_the_training_step_draws_a_warning_unless_data_is_given():
+    class Centring(Users):
+        def training_step(self, batch):
+            return super().training_step((batch[0].sub_(0.5), batch[1]))
+
+    loader = DataLoader(DATASET, batch_size=10)
+    with pytest.warns(UserWarning, match="training_step changes the inputs"):
+        fit(Centring(), loader, LocalEffectiveDimension())
+    module, callback = Centring(), LocalEffectiveDimension(data=(INPUTS - 0.5, TARGETS))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "training_step changes")
+        fit(module, loader, callback)
+        fit(Users(), loader, LocalEffectiveDimension())
+    assert callback.result.value == direct(module, INPUTS - 0.5)

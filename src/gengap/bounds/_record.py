@@ -48,14 +48,14 @@ def describe_certificate(certificate: Mapping[str, Any]) -> str:
     )
     text = (
         f"With probability at least {1 - certificate['delta']:.10g}, {classifier} has an error of "
-        f"at most {_round_up(certificate['error_bound'])}"
+        f"at most {round_up(certificate['error_bound'])}"
     )
     if certificate["label_noise"]:
         text += f" on noisy labels, of which {certificate['label_noise']:.4g} are redrawn"
     if certificate["prior"] == "learnt":
         text += (
             ", with a learnt prior (the hold-out bound of the prior's own network is "
-            f"{_round_up(certificate['holdout_bound'])})"
+            f"{round_up(certificate['holdout_bound'])})"
         )
     text += "."
     if certificate["vacuous"]:
@@ -81,5 +81,5 @@ def _errors_allowed(certificate: Mapping[str, Any]) -> int:
     return min(counts["draws"], counts["errors"] + certificate["flip_tolerance"])
 
 
-def _round_up(bound: float) -> str:
+def round_up(bound: float) -> str:
     return f"{math.ceil(bound * 10_000) / 10_000:.4f}"

@@ -30,11 +30,15 @@ def show_run(run_dir: Path) -> None:
         table.add_column(justify=justify, style=style)  # type: ignore[arg-type]
     for key, label, spec, meaning in _ROWS:
         if (value := record.metrics.get(key)) is not None:
+            if key == "generalization_gap" and record.config["data"]["label_noise"]:
+                meaning += " with equally noisy labels"
             table.add_row(label, format(value, spec), meaning)
     console.print(table)
     if record.effective_dimension and len(record.effective_dimension["midpoint"]) > 1:
         console.print(_grid_table(record.effective_dimension["midpoint"]))
     if record.certificate:
+        if "train" in record.config["stages"]:
+            print("The certificate is for a second network, trained to minimise its bound.")
         print(f"Certificate: {describe_certificate(record.certificate)}\n")
     for label, name in (("Results", "result.json"), ("Spectrum plot", "spectrum.png")):
         if (path := run_dir / name).exists():

@@ -14,7 +14,7 @@ def main() -> None:
         prog="gengap-verify",
         description="Rebuild a run's classifier, count its errors again and recompute its bound.",
     )
-    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("run_dirs", type=Path, nargs="+", metavar="run_dir")
     parser.add_argument(
         "--data-root", help="where the data is (default: as stored, or GENGAP_DATA)"
     )
@@ -26,14 +26,23 @@ def main() -> None:
         help="write the deterministic network, or the uncertified mean network, as safetensors",
     )
     arguments = parser.parse_args()
+    if arguments.export and len(arguments.run_dirs) > 1:
+        raise GengapError("--export writes one network. Name one run.")
+    for run_dir in arguments.run_dirs:
+        if len(arguments.run_dirs) > 1:
+            print(f"\n{run_dir}:", flush=True)
+        _verify(run_dir, arguments)
+
+
+def _verify(run_dir: Path, arguments: argparse.Namespace) -> None:
     # Only now, so that --help need not wait for torch.
     from gengap.pacbayes._storage import pack
     from gengap.runs._certify_check import verify_run
 
     try:
-        certified = verify_run(arguments.run_dir, arguments.data_root, arguments.fresh)
+        certified = verify_run(run_dir, arguments.data_root, arguments.fresh)
     except GengapError as error:
-        raise GengapError(f"Cannot verify {arguments.run_dir}.\n{error}") from error
+        raise GengapError(f"Cannot verify {run_dir}.\n{error}") from error
     print("Verified. With new draws:" if arguments.fresh else "Verified.", certified, sep="\n")
     print("It assumes:", *(f"- {line}" for line in certified.certificate.assumptions), sep="\n")
     if arguments.export:

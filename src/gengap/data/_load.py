@@ -55,7 +55,8 @@ def load_data(
         data = read_npz(path)
     else:
         kind = "a folder of images" if name == "folder" else "an .npz file"
-        raise GengapError(f"{path} is not {kind}. Set data.root to the path of one.")
+        fault = f"is not {kind}" if path.exists() else "does not exist"
+        raise GengapError(f"{path} {fault}. Set data.root to the path of {kind}.")
     _check(data, path)
     return data
 

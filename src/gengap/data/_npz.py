@@ -11,6 +11,7 @@ from gengap.data._examples import Data, Examples, hold_out_test_set, scale_pixel
 
 _INPUT_WORDS = ("x", "images", "inputs", "features", "data")
 _LABEL_WORDS = ("y", "labels", "targets", "label", "target")
+_LARGEST_SCALE_RATIO = 100
 _EXPECTED = "Save it with np.savez as x and y, or as x_train, y_train, x_test and y_test."
 
 _Pair = tuple[np.ndarray, np.ndarray]
@@ -81,9 +82,20 @@ def _as_inputs(arrays: list[np.ndarray], path: Path) -> list[np.ndarray]:
             raise GengapError(f"The inputs in {path} hold NaN or infinity. Remove or fill those.")
     if all(map(_looks_like_bytes, arrays)):
         arrays = [array.astype(np.uint8) for array in arrays]
-    return [
-        _channels_first(scale_pixels(array) if _holds_pixels(array) else array) for array in arrays
-    ]
+    scaled = [scale_pixels(array) if _holds_pixels(array) else array for array in arrays]
+    # The columns of a plain table may have outliers; pixels do not.
+    if arrays[0].ndim > 2 or any(map(_holds_pixels, arrays)):
+        _check_scales(scaled[0], scaled[-1], path)
+    return [_channels_first(array) for array in scaled]
+
+
+def _check_scales(train: np.ndarray, test: np.ndarray, path: Path) -> None:
+    peaks = [max(float(array.max()), -float(array.min())) for array in (train, test)]
+    if 0 < min(peaks) <= 1 and max(peaks) > _LARGEST_SCALE_RATIO * min(peaks):
+        raise GengapError(
+            f"Once bytes are divided by 255, the training inputs in {path} reach {peaks[0]:.3g} "
+            f"and the test inputs {peaks[1]:.3g}. Save both with the same type and scale."
+        )
 
 
 def _holds_pixels(array: np.ndarray) -> bool:

@@ -158,6 +158,11 @@ def _infer_kind(output: Tensor, targets: Tensor | None, ignore_index: int) -> st
     dims = [dim for dim in (1, -1) if values.ndim > 1 and values.shape[dim] > 1]
     if values.min() >= 0 and any((values.sum(dim) - 1).abs().max() < 1e-3 for dim in dims):
         raise GengapError(f"The targets could be class probabilities or separate values. {remedy}")
+    if values.unique().tolist() == [-1, 1]:
+        raise GengapError(
+            "The targets are −1 and 1. For classes, recode them as 0 and 1; for regression, pass "
+            'likelihood="gaussian".'
+        )
     return "bernoulli" if binary or not targets.is_floating_point() else "gaussian"
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gengap._errors import GengapError
 from gengap.bounds._effective_dimension import ball_radius, check_gamma, kappa
 from gengap.fisher._compute import fisher_spectrum
 from gengap.fisher._options import check_count
+from gengap.fisher._selection import select_parameters
 from gengap.fisher._sources import rereadable
 from gengap.fisher._spectrum import Spectrum
 from gengap.measures._region import check_comparable, integrate, sample_spectra
@@ -67,6 +69,8 @@ def local_effective_dimension(
     check_settings(n, gamma, samples, epsilon)
     options |= {"fisher": fisher, "backend": backend, "seed": seed}
     data = rereadable(data) if samples else data
+    if spectrum:
+        _check_belongs(spectrum, model, options)
     midpoint = spectrum or fisher_spectrum(model, data, **options)
     n = midpoint.num_examples if n is None else int(n)
     resolution, radius = kappa(n, gamma), ball_radius(n, epsilon)
@@ -77,6 +81,22 @@ def local_effective_dimension(
     value, std = integrate(spectra, resolution)
     normalized = value / midpoint.num_parameters
     return LocalDimension(value, normalized, n, gamma, radius, samples, std, midpoint)
+
+
+def _check_belongs(spectrum: Spectrum, model: nn.Module, options: dict[str, Any]) -> None:
+    selected = select_parameters(model, options.get("layers"), options.get("exclude"))
+    wanted = {
+        "num_parameters": sum(parameter.numel() for parameter in selected.values()),
+        "fisher": options["fisher"],
+        "dense": options.get("dense", False),
+        "likelihood": options.get("likelihood") or spectrum.likelihood,
+    }
+    for name, value in wanted.items():
+        if getattr(spectrum, name) != value:
+            raise GengapError(
+                f"`spectrum` has {name}={getattr(spectrum, name)!r}, but this call has {value!r}. "
+                "Pass the same model and the same options as for the spectrum, or leave it out."
+            )
 
 
 def check_settings(n: float | None, gamma: float, samples: int, epsilon: float | None) -> None:

@@ -39,6 +39,8 @@ def certify(
             listed before any run on this data.
         data_free_buffers: Buffers that you vouch for, such as fixed filters.
     """
+    if not isinstance(settings, Settings | None):
+        raise GengapError(f"settings is {settings!r}. Pass gengap.pacbayes.Settings(...).")
     task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
     certification = Certification(task, settings or Settings(), seed)
     minimise(certification.subspace_objective(), seed)
@@ -66,6 +68,7 @@ def verify(
     try:
         record = dict(json.loads(path.read_bytes()))
     except (OSError, TypeError, ValueError) as error:
-        raise GengapError(f"{path} cannot be read ({error}). Restore it.") from error
+        remedy = "Restore it" if path.exists() else "Name the folder that `Certified.save` wrote"
+        raise GengapError(f"{path} cannot be read ({error}). {remedy}.") from error
     task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
     return check(Certificate.from_record(record), path.parent, task, fresh)

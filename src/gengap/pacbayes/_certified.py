@@ -5,6 +5,7 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -28,11 +29,12 @@ class Certified:
     def __str__(self) -> str:
         return str(self.certificate)
 
-    def predict(self, inputs: Tensor) -> Tensor:
+    def predict(self, inputs: Tensor | np.ndarray) -> Tensor:
         """The certified classifier's classes. A stochastic one draws anew for each input."""
         classifier = self._claim.classifier
         generator = stable_generator(secrets.randbits(63))
         with full_precision(classifier.subspace.device):
+            inputs = torch.as_tensor(inputs)
             inputs = inputs.float() if inputs.is_floating_point() else inputs
             parts = classifier.subspace.features(inputs).split(1024)
             return torch.cat([next(classifier.scores(x, [generator])).argmax(1) for x in parts])

@@ -82,7 +82,7 @@ class Claim:
             prior="learnt" if self.design.learnt_prior else "data-free",
             inequality=self.design.inequality,
             vacuous=True,
-            chance_error=1 - 1 / problem.num_classes,
+            chance_error=1 - 1 / len(task.train[1].unique()),
             label_noise=task.label_noise,
             n=problem.n,
             empirical_risk=counts.errors / counts.draws,

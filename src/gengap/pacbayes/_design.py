@@ -26,9 +26,9 @@ class Schedule:
     """
 
     epochs: int
-    optimizer: Literal["sgd", "adam"]
-    learning_rate: float
-    batch_size: int
+    optimizer: Literal["sgd", "adam"] = "adam"
+    learning_rate: float = 0.1
+    batch_size: int = 128
 
     def __post_init__(self) -> None:
         if self.optimizer not in ("sgd", "adam") or not (

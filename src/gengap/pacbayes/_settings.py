@@ -8,8 +8,7 @@ from gengap._errors import GengapError
 from gengap.pacbayes._design import Inequality, LearntPrior, Projector, Schedule
 from gengap.pacbayes._entropy import LARGEST_LEVEL
 
-_NO_EPOCHS = Schedule(0, "adam", 0.1, 128)
-_THIRTY_EPOCHS = Schedule(30, "adam", 0.1, 128)
+_NO_EPOCHS, _THIRTY_EPOCHS = Schedule(0), Schedule(30)
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,10 @@ class Settings:
     delta: float = 0.05
 
     def __post_init__(self) -> None:
+        schedule = "a gengap.pacbayes.Schedule, such as Schedule(epochs=30)"
         rules = {
+            "subspace": (isinstance(self.subspace, Schedule), schedule),
+            "posterior": (isinstance(self.posterior, Schedule), schedule),
             "inequality": (self.inequality in get_args(Inequality), "maurer, catoni or occam"),
             "variance": (0 < self.variance < math.inf, "a number above 0"),
             "rank": (self.rank >= 0, "0 or more"),

@@ -102,7 +102,8 @@ def _compare(
         for target, target_signs in targets.items():
             taus = _tau(signs, target_signs if defined.all() else target_signs[defined])
             resampled = taus[1:][~np.isnan(taus[1:])]
-            low, high = np.quantile(resampled, [0.025, 0.975]) if len(resampled) else [np.nan] * 2
+            has_interval = len(resampled) and not np.isnan(taus[0])
+            low, high = np.quantile(resampled, [0.025, 0.975]) if has_interval else [np.nan] * 2
             rows.append(
                 {"measure": measure, "target": target, "tau": taus[0], "low": low, "high": high}
                 | {"settings": len(groups), "unfit": sum(pool[i].unfit > 0 for i in groups)}

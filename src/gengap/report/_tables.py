@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from gengap.bounds._intrinsic import intrinsic_dimension
-from gengap.bounds._record import certified_error
+from gengap.bounds._record import certified_error, round_up
 from gengap.report._comparison import MEASURES, OVERALL, TARGETS
 from gengap.report._summary import Group, describe, series_along, split_by, swept_settings
 from gengap.runs._record import Record
@@ -65,7 +65,8 @@ def _mean_and_std(group: Group, metric: str) -> str:
     if math.isnan(mean):
         return "–"
     exact = math.isnan(std) or metric == "num_parameters"
-    return format(mean, spec) if exact else f"{mean:{spec}} ± {std:{spec}}"
+    shown = round_up(mean) if metric == "error_bound" else format(mean, spec)
+    return shown if exact else f"{shown} ± {std:{spec}}"
 
 
 def comparison_tables(comparison: pd.DataFrame) -> Iterator[Table]:
@@ -162,8 +163,12 @@ def best_certificates(groups: Sequence[Group], folder: Path) -> Table:
             rivals = [run for run in runs if kinds[run] == kind]
             paid = {run: certified_error(records[run], best_of=len(rivals)) for run in rivals}
             best = min(rivals, key=paid.__getitem__)
-            bounds = (records[best]["error_bound"], paid[best], records[best].get("holdout_bound"))
-            shown = ("–" if b is None else f"{math.ceil(b * 1e4) / 1e4:.4f}" for b in bounds)
+            bounds = (
+                certified_error(records[best]),
+                paid[best],
+                records[best].get("holdout_bound"),
+            )
+            shown = ("–" if bound is None else round_up(bound) for bound in bounds)
             rows.append([best, *map(str, kind), str(len(rivals)), *shown])
     return Table(
         "Best certificates",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gengap._errors import GengapError
 from gengap.pacbayes._certificate import Certificate
-from gengap.pacbayes._certified import Certified
+from gengap.pacbayes._certified import CERTIFICATE_FILE, Certified
 from gengap.pacbayes._check import check, compare
 from gengap.runs._certify_task import certificate_metrics, make_task
 from gengap.runs._identity import OWN_DATA
@@ -15,6 +15,11 @@ from gengap.runs._settings import Settings
 
 
 def verify_run(run_dir: Path, data_root: str | None = None, fresh: bool = False) -> Certified:
+    if (run_dir / CERTIFICATE_FILE).exists():
+        raise GengapError(
+            "This certificate is of a network of your own, which only your code can build. "
+            "Call gengap.verify(folder, factory, data) in Python."
+        )
     record = Record.read(run_dir)
     if record.status != "finished" or record.certificate is None:
         raise GengapError(
@@ -22,7 +27,7 @@ def verify_run(run_dir: Path, data_root: str | None = None, fresh: bool = False)
         )
     stored = Certificate.from_record(record.certificate)
     settings = parse(Settings, record.config)
-    _compare_with_record(stored, settings, record)
+    _compare_with_config(stored, settings)
     data = settings.data
     if data.name != "digits":
         here = data.root if data.root and Path(data.root).exists() else None
@@ -30,17 +35,20 @@ def verify_run(run_dir: Path, data_root: str | None = None, fresh: bool = False)
             raise GengapError(f"The data is not at {data.root}. Say where it is: --data-root PATH.")
         # A stored config is no reason to contact anybody.
         data = data.model_copy(update={"root": data_root or here, "download": False})
-    task = make_task(settings.model, data, data.build(settings.seed))
+    examples = data.build(settings.seed)
+    task = make_task(settings.model, data, examples)
     compare(
         {"provenance.data_fingerprint": record.provenance.get("data_fingerprint")},
         {"provenance.data_fingerprint": data.load().fingerprint},
         hint="This is not the data that was certified.",
     )
-    return check(stored, run_dir, task, fresh)
+    certified = check(stored, run_dir, task, fresh)
+    # Last, so that a changed certificate is not blamed on the metrics.
+    _compare_with_metrics(stored, settings, record, examples.num_classes)
+    return certified
 
 
-def _compare_with_record(stored: Certificate, settings: Settings, record: Record) -> None:
-    """The config and the metrics repeat some terms, and reports read them there."""
+def _compare_with_config(stored: Certificate, settings: Settings) -> None:
     if settings.pacbayes is None:
         raise GengapError("config.pacbayes is missing. Restore it.")
     options, design = settings.pacbayes.build(), stored.design
@@ -59,14 +67,20 @@ def _compare_with_record(stored: Certificate, settings: Settings, record: Record
     is_enough = 0 <= stored.counts.draws - options.draws < stored.n
     if stored.classifier == "stochastic" and not is_enough:
         raise GengapError("counts.draws does not match config.pacbayes.draws and n.")
+
+
+def _compare_with_metrics(
+    stored: Certificate, settings: Settings, record: Record, num_classes: int
+) -> None:
+    """The metrics repeat some terms, and reports read them there."""
     metrics = certificate_metrics(stored)
     if "train" not in settings.stages:
         metrics |= {"train_error": stored.empirical_risk, "test_error": stored.test_error}
         noise = stored.label_noise
-        noisy = (1 - noise) * (stored.test_error or 0) + noise * stored.chance_error
+        noisy = (1 - noise) * (stored.test_error or 0) + noise * (1 - 1 / num_classes)
         metrics["generalization_gap"] = noisy - stored.empirical_risk
     compare(
         {"metrics": {name: record.metrics.get(name) for name in metrics}},
         {"metrics": metrics},
-        hint="The metrics do not match the certificate, whose empirical_risk is the train_error.",
+        hint="The metrics do not match the certificate.",
     )

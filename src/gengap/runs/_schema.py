@@ -46,6 +46,8 @@ def _key(problem: Mapping[str, Any], config: Any) -> str:
 
 
 def _describe(key: str, problem: Mapping[str, Any]) -> str:
+    if key == "experiment":
+        return "An experiment's file must start with the line `# @package _global_`. Add it."
     if problem["type"] == "extra_forbidden":
         return f"There is no setting {key}. `gengap --cfg job` lists the settings."
     if problem["type"] == "missing":

@@ -14,11 +14,13 @@ import torch
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from pytorch_lightning.utilities.seed import isolate_rng
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 from gengap import Spectrum, fisher_spectrum
 from gengap._errors import GengapError
 from gengap._ranks import world_size
 from gengap.fisher._compute import check_options
+from gengap.training._inputs import watch_inputs
 from gengap.training._metrics import publish
 from gengap.training._shards import Shard, shard_of
 
@@ -51,6 +53,7 @@ class MeasuringCallback(pl.Callback):
         self._data = data
         self._options = options
         self._measured: tuple[int, str] | None = None
+        self._watch: RemovableHandle | None = None
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         _latest.pop(pl_module, None)
@@ -64,6 +67,17 @@ class MeasuringCallback(pl.Callback):
             # One batch shows, before hours of training, whether the model can be measured.
             with _undisturbed(), warnings.catch_warnings(action="ignore"):
                 self._spectrum(pl_module, Shard(lambda: islice(shard, 1), None))
+
+    def on_train_batch_start(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if self._data is None and trainer.global_step == batch_idx == 0:
+            self._watch = watch_inputs(network_of(pl_module), batch)
+
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        if self._watch:
+            self._watch.remove()
+            self._watch = None
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._epoch = trainer.current_epoch + 1
