@@ -10,9 +10,8 @@ data:
 model:
   width: 200
 trainer:
-  max_epochs: 200
-  evaluate_every: 20
-  checkpoint_every: 20
+  evaluate_every: 50
+  checkpoint_every: 50
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -8,9 +8,9 @@ name: cpu_cifar10_size
 data:
   train_size: 2500
 trainer:
-  max_epochs: 100
-  evaluate_every: 20
-  checkpoint_every: 20
+  max_epochs: 400
+  evaluate_every: 50
+  checkpoint_every: 50
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -8,10 +8,11 @@ name: cpu_table3
 data:
   train_size: 2500
 trainer:
-  max_epochs: 5
-  checkpoint_every: 5
+  max_epochs: 20
+  evaluate_every: 20
+  checkpoint_every: 20
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      callbacks.samples: 0,4,8
+      callbacks.samples: 0,5,50
