@@ -117,7 +117,9 @@ def test_a_certificate_from_a_gpu_verifies_on_the_cpu(kind, tmp_path):
 def test_the_default_optimiser_works_at_any_k(k):
     train = load_data("digits").train
     factory = partial(MLP, 64, [100, 100], 10)
-    result = gengap.certify(factory, (train.inputs, train.targets), Settings(k=k, draws=10_000))
+    # An epoch of digits is only 12 steps.
+    settings = Settings(k=k, posterior=Schedule(epochs=90), draws=10_000)
+    result = gengap.certify(factory, (train.inputs, train.targets), settings)
     assert result.certificate.error_bound < 0.7
 
 
