@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import time
 import uuid
 import warnings
@@ -29,7 +30,11 @@ def _main(name, arguments, folder, environment, output):
     warnings.simplefilter("default", UserWarning)
     sys.argv = [name, *arguments]
     (script,) = entry_points(group="console_scripts", name=name)
-    script.load()()
+    try:
+        script.load()()
+    finally:
+        # As at a real exit. multiprocessing would first wait five minutes for joblib's workers.
+        threading._shutdown()
 
 
 class Command:
