@@ -3,8 +3,6 @@ from . import data as data
 from . import measures as measures
 from . import models as models
 from . import pacbayes as pacbayes
-from . import report as report
-from . import training as training
 from ._errors import GengapError as GengapError
 from .bounds._effective_dimension import effective_dimension_bound as effective_dimension_bound
 from .fisher._compute import fisher_spectrum as fisher_spectrum
