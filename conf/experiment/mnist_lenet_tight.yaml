@@ -12,13 +12,13 @@ data:
   batch_size: 256
 trainer:
   max_epochs: 0
-  evaluate_every: 20
+  evaluate_every: 50
 pacbayes:
   k: 2500
   posterior:
-    epochs: 60
+    epochs: 150
     learning_rate: 0.15
   rank: 400
   learn_scales: true
   sharpness: 12.0
-  draws: 300000
+  draws: 600000
