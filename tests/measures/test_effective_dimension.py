@@ -101,6 +101,9 @@ def test_a_midpoint_measured_otherwise_is_refused(problem):
     spectrum = fisher_spectrum(*problem, "empirical")
     with pytest.raises(GengapError, match="same options"):
         local_effective_dimension(*problem, samples=1, spectrum=spectrum)
+    on_other_examples = fisher_spectrum(problem[0], labelled(20, 3))
+    with pytest.raises(GengapError, match="same examples"):
+        local_effective_dimension(*problem, samples=1, spectrum=on_other_examples)
 
 
 @pytest.mark.parametrize(

@@ -84,8 +84,8 @@ def _as_inputs(arrays: list[np.ndarray], path: Path) -> list[np.ndarray]:
         arrays = [array.astype(np.uint8) for array in arrays]
     scaled = [scale_pixels(array) if _holds_pixels(array) else array for array in arrays]
     # The columns of a plain table may have outliers; pixels do not.
-    if arrays[0].ndim > 2 or any(map(_holds_pixels, arrays)):
-        _check_scales(scaled[0], scaled[-1], path)
+    if len(arrays) == 2 and (arrays[0].ndim > 2 or any(map(_holds_pixels, arrays))):
+        _check_scales(scaled[0], scaled[1], path)
     return [_channels_first(array) for array in scaled]
 
 

@@ -49,15 +49,20 @@ def repack(counts: Tensor, capacity: int, idle_cost: float) -> list[Packing] | N
     passes = min({math.ceil(most / 1.3**step) for step in range(60)}, key=repacked_cost)
     if repacked_cost(passes) >= cost(len(counts), most):
         return None
-    slots = _slots(counts, passes)
-    examples = torch.repeat_interleave(slots)
-    copy = torch.arange(len(examples), device=counts.device) - (slots.cumsum(0) - slots)[examples]
+    examples, copy = repeat_examples(_slots(counts, passes))
     return [
         Packing(part, turns, passes)
         for part, turns in zip(
             examples.split(capacity), (copy * passes).split(capacity), strict=True
         )
     ]
+
+
+def repeat_examples(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Each example's index `counts` times, and beside it the number of the copy, from 0."""
+    examples = torch.repeat_interleave(counts)
+    first = counts.cumsum(0) - counts
+    return examples, torch.arange(len(examples), device=counts.device) - first[examples]
 
 
 def _slots(counts: Tensor, passes: int) -> Tensor:

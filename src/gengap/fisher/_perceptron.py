@@ -15,6 +15,7 @@ from gengap.fisher._directions import DirectionChooser
 from gengap.fisher._factors import Factors
 from gengap.fisher._layers import LinearCall, Site
 from gengap.fisher._network import Network
+from gengap.fisher._packing import repeat_examples
 from gengap.fisher._products import matmul, zeros
 from gengap.fisher._survey import Survey
 
@@ -53,10 +54,8 @@ def add_perceptron(
     output, steps = _forward(network, batch, factors)
     outputs = survey.likelihood.read(output, batch)
     directions = choose(outputs)
-    counts, capacity = directions.counts, survey.capacity(batch)
-    examples = torch.repeat_interleave(counts)
-    first = counts.cumsum(0) - counts
-    turns = torch.arange(len(examples), device=counts.device) - first[examples]
+    examples, turns = repeat_examples(directions.counts)
+    capacity = survey.capacity(batch)
     for start in range(0, len(examples), capacity):
         rows = slice(start, start + capacity)
         gradient = directions.vectors(examples[rows], turns[rows], outputs.logits).flatten(1)
@@ -96,10 +95,12 @@ def _forward(network: Network, batch: Batch, factors: Factors) -> tuple[Tensor, 
             x = _product(x, weight.T)
             if layer.bias is not None:
                 x += layer.bias.detach()
-        elif not steps:
-            x = layer(x.clone()) if type(layer) in _ELEMENTWISE else x
-        elif type(layer) in _ELEMENTWISE:
+        elif isinstance(layer, nn.Flatten):
+            continue
+        elif steps:
             steps.append(_activate(layer, x))
+        else:
+            x = layer(x.clone())
     return x, steps
 
 

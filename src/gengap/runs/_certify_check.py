@@ -10,6 +10,7 @@ from gengap.pacbayes._check import check, compare
 from gengap.runs._certify_task import certificate_metrics, make_task
 from gengap.runs._identity import OWN_DATA
 from gengap.runs._record import Record
+from gengap.runs._run import error_metrics
 from gengap.runs._schema import parse
 from gengap.runs._settings import Settings
 
@@ -75,10 +76,8 @@ def _compare_with_metrics(
     """The metrics repeat some terms, and reports read them there."""
     metrics = certificate_metrics(stored)
     if "train" not in settings.stages:
-        metrics |= {"train_error": stored.empirical_risk, "test_error": stored.test_error}
-        noise = stored.label_noise
-        noisy = (1 - noise) * (stored.test_error or 0) + noise * (1 - 1 / num_classes)
-        metrics["generalization_gap"] = noisy - stored.empirical_risk
+        errors = stored.empirical_risk, stored.test_error or 0.0
+        metrics |= error_metrics(*errors, stored.label_noise, num_classes)
     compare(
         {"metrics": {name: record.metrics.get(name) for name in metrics}},
         {"metrics": metrics},

@@ -17,6 +17,18 @@ from gengap.runs._settings import Settings
 from gengap.runs._tracking import Tracker
 
 
+def error_metrics(
+    train_error: float, test_error: float, noise: float, classes: int
+) -> dict[str, float]:
+    """`train_error` is on the labels trained on, so the gap is to equally noisy test labels."""
+    noisy_test_error = (1 - noise) * test_error + noise * (classes - 1) / classes
+    return {
+        "train_error": train_error,
+        "test_error": test_error,
+        "generalization_gap": noisy_test_error - train_error,
+    }
+
+
 class Run:
     """Every rank holds one and runs the same stages; only the lead, rank 0, writes files."""
 
@@ -59,15 +71,9 @@ class Run:
         self.history = [r for r in self.history if r["stage"] != stage or r["epoch"] <= epoch]
 
     def record_errors(self, train_error: float, test_error: float) -> None:
-        """`train_error` is on the labels trained on, so the gap is to equally noisy test labels."""
         noise, classes = self.settings.data.label_noise, self.data.num_classes
-        noisy_test_error = (1 - noise) * test_error + noise * (classes - 1) / classes
-        self.record.metrics |= {
-            "train_error": train_error,
-            "test_error": test_error,
-            "generalization_gap": noisy_test_error - train_error,
-            "changed_label_fraction": self.data.changed_label_fraction,
-        }
+        self.record.metrics |= error_metrics(train_error, test_error, noise, classes)
+        self.record.metrics["changed_label_fraction"] = self.data.changed_label_fraction
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
