@@ -19,8 +19,8 @@ from safetensors.torch import load_file
 import gengap
 from gengap._seeds import derive_seed
 from gengap.measures import baseline_measures
-from gengap.runs._schema import parse
-from gengap.runs._settings import Settings
+from gengap.runs.config import RunConfig, parse
+from gengap.runs.store import stored_data
 
 
 @torch.no_grad()
@@ -35,8 +35,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run_dir", type=Path)
     run_dir = parser.parse_args().run_dir
-    settings = parse(Settings, json.loads((run_dir / "result.json").read_text())["config"])
-    data = settings.data.build(settings.seed)
+    settings = parse(RunConfig, json.loads((run_dir / "result.json").read_text())["config"])
+    data = stored_data(settings.data.model_dump(), settings.seed)
     examples = (data.train.inputs, data.train.targets)
     torch.manual_seed(derive_seed(settings.seed, "start weights"))
     start = settings.model.build(data.input_shape, data.num_classes)

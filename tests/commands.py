@@ -13,7 +13,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["gengap.cli._run", "gengap.runs._supervisor", "tests.commands"])
+_context.set_forkserver_preload(["gengap.cli._run", "gengap.runs.launch", "tests.commands"])
 
 # A run that takes a fraction of a second.
 TINY = ("data=digits", "model.width=8", "trainer.max_epochs=2")

@@ -20,7 +20,7 @@ from nngeometry.object import PMatKFAC
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from gengap.fisher._backpack import ExpandRule
+from gengap.fisher.backends.backpack import ExpandRule
 
 Factors = list[tuple[Tensor, Tensor, bool]]
 

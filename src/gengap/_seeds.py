@@ -2,8 +2,15 @@
 
 import hashlib
 
+import numpy as np
+
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
     """A 63-bit seed that depends on `seed` and `purpose` alone, on any machine and version."""
     text = "/".join(str(part) for part in (seed, *purpose))
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big") >> 1
+
+
+def stable_generator(seed: int, *purpose: str | int) -> np.random.RandomState:
+    """NumPy has frozen `RandomState`, whereas torch's streams and `Generator`'s may change."""
+    return np.random.RandomState(divmod(derive_seed(seed, *purpose), 2**32))

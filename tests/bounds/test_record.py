@@ -4,8 +4,7 @@ import re
 import pytest
 
 from gengap import GengapError, bounds
-from gengap.bounds._intrinsic import intrinsic_dimension
-from gengap.bounds._record import describe_certificate
+from gengap.bounds import describe_certificate, intrinsic_dimension
 
 RECORD = {
     "format": 1,

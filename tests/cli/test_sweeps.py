@@ -9,13 +9,11 @@ import pytest
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from gengap.cli._gpus import borrow_gpus, parallel_jobs
-from gengap.runs._schema import parse
-from gengap.runs._settings import Settings
+from gengap.cli import borrow_gpus, parallel_jobs
+from gengap.runs.config import RunConfig, parse
 from tests.commands import TINY, record, wait_until
 from tests.data.files import pixels
-from tests.runs.test_recovery import RUN, start_until_checkpoint
-from tests.runs.watching import assert_same_result
+from tests.runs.watching import RUN, assert_same_result, start_until_checkpoint
 
 _EXPERIMENTS = Path(str(files("gengap.conf"))) / "experiment"
 PRESETS = sorted(
@@ -83,7 +81,7 @@ def composed(preset):
     swept = list(config.hydra.sweeper.params or {})
     OmegaConf.set_struct(config, False)
     del config["hydra"]
-    return parse(Settings, OmegaConf.to_container(config, resolve=True)), swept
+    return parse(RunConfig, OmegaConf.to_container(config, resolve=True)), swept
 
 
 @pytest.mark.parametrize("preset", PRESETS)

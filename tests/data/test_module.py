@@ -5,9 +5,7 @@ from scipy.stats import chisquare
 from torchvision.transforms.functional import center_crop
 
 from gengap import GengapError
-from gengap.data import DataModule, load_data
-from gengap.data._examples import Examples
-from gengap.data._prepare import add_label_noise
+from gengap.data import DataModule, Examples, add_label_noise, load_data
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,7 @@ from torchvision import datasets
 from torchvision.transforms.functional import to_tensor
 
 from gengap import GengapError
-from gengap.data import load_data
-from gengap.data._download import download
+from gengap.data import download, load_data
 from tests.data.files import idx_bytes, idx_files, pixels, write_idx
 
 

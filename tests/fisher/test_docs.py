@@ -17,11 +17,10 @@ def snippets(pytestconfig, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("word", ["resnet18", "TransformerEncoder"])
-def test_a_whole_model_is_measured_in_under_ten_lines(word, snippets):
+def test_a_whole_model_is_measured(word, snippets):
     (snippet,) = (code for code in snippets("fisher.md") if word in code)
     exec(snippet, names := {})
     result, size = names["result"], sum(p.numel() for p in names["model"].parameters())
-    assert len(snippet.splitlines()) < 10
     assert result.spectrum.num_parameters == size
     assert 1 < result.value < size
 

@@ -5,8 +5,7 @@ import torch
 from curvlinops import KFACLinearOperator
 from torch import nn
 
-from gengap import fisher_spectrum
-from gengap.fisher._factors import Factors
+from gengap import fisher_spectrum, kronecker_factors
 from gengap.models import MLP, LeNet
 from tests.fisher import reference
 from tests.fisher.builders import labelled, mlp
@@ -39,25 +38,18 @@ def curvlinops_factors(model, data, fisher_type):
 @pytest.mark.parametrize(("fisher", "fisher_type"), [("exact", "type-2"), ("empirical",) * 2])
 @pytest.mark.parametrize("name", MODELS)
 def test_factors_and_effective_dimension_equal_those_of_curvlinops(
-    name, fisher, fisher_type, backend, monkeypatch
+    name, fisher, fisher_type, backend
 ):
-    sums, solve = {}, Factors.blocks
-
-    def keep_sums(factors, *args):
-        sums.update(factors.sums)
-        return solve(factors, *args)
-
-    monkeypatch.setattr(Factors, "blocks", keep_sums)
     model, data = MODELS[name]().double(), labelled(40, 1, 16, 16, classes=4)
     spectrum = fisher_spectrum(model, data, fisher, backend, tolerance=0, batch_size=24)
     expected = curvlinops_factors(model, data, fisher_type)
 
-    assert {name for key in sums for name in key.parameters} == expected.keys()
-    for key, gram in sums.items():
-        is_input = key.side == "inputs"
-        ours = gram.total()[0].tril() / (gram.num_rows if is_input else 40)
-        for parameter in key.parameters:
-            torch.testing.assert_close(ours, expected[parameter][is_input].tril())
+    factors = kronecker_factors(model, data, fisher, backend, tolerance=0, batch_size=24)
+    assert {block.parameter for block in factors.blocks} == expected.keys()
+    for block in factors.blocks:
+        ours = [factor.dense()[0] for factor in (block.outputs, block.inputs) if factor]
+        torch.testing.assert_close(ours, expected[block.parameter])
+    torch.testing.assert_close(factors.spectrum().eigenvalues(), spectrum.eigenvalues())
     spectra = [[torch.linalg.eigvalsh(f) for f in factors] for factors in expected.values()]
     eigenvalues = torch.cat([torch.outer(*s).flatten() if len(s) == 2 else s[0] for s in spectra])
     assert spectrum.effective_dimension(60_000) == pytest.approx(
@@ -93,3 +85,25 @@ def test_float32_agrees_with_float64(backend):
     single = fisher_spectrum(model, data, backend=backend).effective_dimension(60_000)
     double = fisher_spectrum(model.double(), data).effective_dimension(60_000)
     assert single == pytest.approx(double, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("first", "inputs"),
+    [
+        (nn.Linear(3, 4), torch.randn(1, 3)),
+        (nn.Embedding(5, 4), torch.tensor([[2]])),
+        (nn.Conv1d(4, 4, 3, groups=2), torch.randn(1, 4, 3)),
+    ],
+    ids=["linear", "embedding", "grouped"],
+)
+def test_the_dense_form_of_one_example_is_the_true_fisher_within_its_blocks(first, inputs):
+    model = nn.Sequential(first, nn.Flatten(), nn.Tanh(), nn.Linear(4, 3)).double()
+    data = inputs.double() if inputs.is_floating_point() else inputs, torch.tensor([1])
+    true = reference.dense_fisher(model, examples_of(*data), "categorical")
+    factors = kronecker_factors(model, data, tolerance=0)
+    groups = [getattr(first, "groups", 1)] * len(list(first.parameters())) + [1, 1]
+    sizes = [
+        p.numel() // g for p, g in zip(model.parameters(), groups, strict=True) for _ in range(g)
+    ]
+    inside = torch.block_diag(*(torch.ones(size, size) for size in sizes))
+    torch.testing.assert_close(factors.dense(), true * inside)

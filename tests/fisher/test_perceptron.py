@@ -45,6 +45,17 @@ def test_uneven_numbers_of_directions_agree_with_autograd(width, options):
     assert_spectrum(short, general.eigenvalues(), 1e-8)
 
 
+def test_the_short_cut_keeps_no_graph_of_the_layers():
+    def uses_autograd_for_linear_layers(model):
+        with torch.profiler.profile() as profile:
+            fisher_spectrum(model, labelled(6, 4))
+        return any(event.name == "LinearTapBackward" for event in profile.events())
+
+    model = mlp(4, 5, 3)
+    assert uses_autograd_for_linear_layers(disguised(model))
+    assert not uses_autograd_for_linear_layers(model)
+
+
 def test_a_hook_is_not_skipped():
     model = mlp(4, 5, 3).double()
     model[1].register_forward_hook(lambda module, args, output: output.sin())

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from gengap import GengapError, Spectrum, fisher_spectrum
-from gengap.fisher._spectrum import Block
+from gengap.fisher import BlockSpectrum
 from tests.fisher import reference
 from tests.fisher.builders import labelled, mlp
 
@@ -23,7 +23,7 @@ SETTINGS = st.tuples(st.integers(10**4, 10**12), st.floats(0.01, 1))
 
 def spectrum_of(**factors):
     blocks = tuple(
-        Block(f"{name}.weight", np.array([outputs]), np.array([inputs]))
+        BlockSpectrum(f"{name}.weight", np.array([outputs]), np.array([inputs]))
         for name, (outputs, inputs) in factors.items()
     )
     return Spectrum(blocks, 1000, "exact", "native", "categorical", False, 0.0, 1.0)

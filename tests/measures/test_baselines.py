@@ -127,3 +127,12 @@ def test_norms_refuse_a_graph_that_they_cannot_see():
 
     with pytest.raises(gengap.GengapError, match="Layer 1 is a Residual"):
         measures.path_norm(nn.Sequential(nn.Linear(2, 2), Residual(nn.Linear(2, 2))), (2,))
+
+
+@pytest.mark.parametrize("measure", [measures.inverse_margin, measures.fisher_rao_norm])
+def test_a_loader_that_drops_its_last_batch_still_gives_every_example(measure):
+    model = nn.Sequential(nn.Linear(4, 3))
+    inputs = torch.randn(15, 4, generator=torch.Generator().manual_seed(0))
+    data = inputs, model(inputs).argmax(1)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*data), 8, drop_last=True)
+    assert measure(model, loader) == pytest.approx(measure(model, data), rel=1e-5)

@@ -14,7 +14,7 @@ from gengap import (
     global_effective_dimension,
     local_effective_dimension,
 )
-from gengap.measures._local import check_settings, point_in_ball
+from gengap.measures.effective_dimension import check_settings, point_in_ball
 from tests.fisher import reference
 from tests.fisher.builders import labelled, mlp
 

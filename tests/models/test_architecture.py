@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from gengap import GengapError
+from gengap._seeds import stable_generator
 from gengap.models import Architecture, LeNet
-from gengap.models._architecture import _FIXED
-from gengap.pacbayes._random import stable_generator
+from gengap.pacbayes.coding import WORDS
 from tests.pacbayes.prefix import assert_prefix_free
 
 # Stored certificates depend on what each word computes, so these values must never change.
@@ -61,7 +61,9 @@ def test_lenet_has_the_size_and_the_start_of_li_et_al():
 
 
 def test_every_word_is_frozen():
-    assert {words.split()[0] for words in FROZEN} == set(_FIXED)
+    assert {words.split()[0] for words in FROZEN} == set(
+        list(WORDS)[3:-6]
+    )  # All but brackets and layers.
     assert {words: summary(words) for words in FROZEN} == pytest.approx(FROZEN, abs=1e-3)
     assert Architecture("scale 4 lenet").word() == "00111" + "00101" + "1" + "11110"
 

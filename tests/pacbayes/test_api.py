@@ -12,9 +12,8 @@ from gengap import GengapError
 from gengap.data import load_data
 from gengap.models import MLP
 from gengap.pacbayes import Schedule, Settings
-from gengap.pacbayes._certification import Certification
-from gengap.pacbayes._loop import minimise
-from gengap.pacbayes._task import user_task
+from gengap.pacbayes.fit import Certification, minimise
+from gengap.pacbayes.proof import user_task
 from tests.pacbayes.builders import KINDS, QUICK, adam, blobs, linear, network
 
 INPUTS, TARGETS = blobs(20)

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import math
 import random
@@ -10,9 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gengap import GengapError
-from gengap.pacbayes._codes import encode_count, encode_decimal, encode_number
-from gengap.pacbayes._design import Design, LearntPrior, Schedule, encode_preprocessing
-from gengap.pacbayes._entropy import decode_levels, encode_levels
+from gengap.pacbayes.coding import (
+    Design,
+    LearntPrior,
+    Schedule,
+    decode_levels,
+    encode_architecture,
+    encode_choice,
+    encode_count,
+    encode_decimal,
+    encode_levels,
+    encode_number,
+    encode_preprocessing,
+)
 from tests.pacbayes.prefix import assert_prefix_free
 
 DESIGN = Design(0, 1000, "dense", "catoni", None, (), 0.375)
@@ -67,8 +76,25 @@ def test_no_code_file_starts_another():
 @pytest.mark.parametrize("damage", [lambda c: c[:-1], lambda c: c + b"\0", lambda c: b""])
 def test_only_the_whole_code_gives_the_levels(damage):
     levels = [1, 0, -1, 2] * 10
-    with contextlib.suppress(GengapError):
-        assert decode_levels(damage(encode_levels(levels)), 40) != levels
+    code = encode_levels(levels)
+    assert decode_levels(code, 40) == levels
+    with pytest.raises(GengapError, match="damaged"):
+        decode_levels(damage(code), 40)
+
+
+def test_a_list_that_outgrows_its_bits_is_refused():
+    words = [str(number) for number in range(33)]
+    assert encode_choice("31", words[:32], 5) == "11111"
+    with pytest.raises(GengapError, match="5 bits cannot name 33"):
+        encode_choice("0", words, 5)
+
+
+@pytest.mark.parametrize(
+    "steps", [[("pool", (4,)), ("head", ())], [("head", ())] * 2, [("relu", ())]]
+)
+def test_an_architecture_that_a_reader_could_not_take_apart_has_no_word(steps):
+    with pytest.raises(GengapError, match="design code has no"):
+        encode_architecture(steps)
 
 
 def test_the_code_is_nearly_as_short_as_the_entropy():

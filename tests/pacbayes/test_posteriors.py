@@ -5,9 +5,15 @@ import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from gengap import GengapError, bounds
-from gengap.pacbayes._gaussian import Gaussian
-from gengap.pacbayes._losses import catoni_objective, kl_objective, surrogate
-from gengap.pacbayes._posteriors import DiagonalPosterior, LowRankPosterior, QuantisedPosterior
+from gengap.pacbayes.fit import (
+    DiagonalPosterior,
+    LowRankPosterior,
+    QuantisedPosterior,
+    catoni_objective,
+    kl_objective,
+    surrogate,
+)
+from gengap.pacbayes.proof import Gaussian
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +63,7 @@ def test_drawing_a_linear_heads_scores_equals_drawing_its_weights():
 
 def low_rank():
     posterior = LowRankPosterior(torch.randn(12), 0.3, rows=2, rank=3)
-    posterior.aim(torch.linalg.qr(torch.randn(6, 3)).Q, torch.tensor([5.0, 2, 1]))
+    posterior.set_directions(torch.linalg.qr(torch.randn(6, 3)).Q, torch.tensor([5.0, 2, 1]))
     return posterior
 
 
@@ -81,8 +87,8 @@ def test_training_sees_the_posterior_that_is_stored(build):
 def test_a_certain_quantised_posterior_pays_the_entropy_of_its_levels():
     posterior = QuantisedPosterior(torch.tensor([0.0, 0, 0.6, -9]), step=0.5, levels=1)
     with torch.no_grad():
-        posterior.pull *= 100
-        posterior.stiffness *= 100
+        posterior.linear *= 100
+        posterior.quadratic *= 100
     assert posterior.levels() == [0, 0, 1, -1]
     assert posterior.complexity(0.5).item() == pytest.approx(6 * math.log(2))
 

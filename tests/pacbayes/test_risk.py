@@ -4,9 +4,8 @@ from scipy import stats
 from torch import nn
 
 import gengap
-from gengap.pacbayes import Subspace, _risk
-from gengap.pacbayes._gaussian import Gaussian
-from gengap.pacbayes._risk import Classifier
+from gengap.pacbayes import Subspace
+from gengap.pacbayes.proof import Gaussian, SubspaceClassifier
 from tests.pacbayes.builders import QUICK, blobs, network
 
 
@@ -20,7 +19,7 @@ def classifier(layer, weights):
         nn.init.zeros_(network.weight)
         return network
 
-    return Classifier(Subspace(zero_start, None), weights, torch.tensor([2.0]))
+    return SubspaceClassifier(Subspace(zero_start, None), weights, torch.tensor([2.0]))
 
 
 def noisy(layer):
@@ -55,7 +54,7 @@ def test_ties_and_nan_count_as_errors(weights):
 
 def test_the_count_does_not_depend_on_how_many_weights_fit_in_memory(monkeypatch):
     expected = noisy(Opaque).count_errors(ones(300), 2)
-    monkeypatch.setattr(_risk, "_WEIGHTS_AT_ONCE", 14)
+    monkeypatch.setattr(f"{SubspaceClassifier.__module__}._WEIGHTS_AT_ONCE", 14)
     assert noisy(Opaque).count_errors(ones(300), 2) == expected
 
 

@@ -12,9 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import gengap
 from gengap import GengapError, bounds
-from gengap.pacbayes._entropy import decode_levels
-from gengap.pacbayes._problem import Problem
-from gengap.pacbayes._task import user_task
+from gengap.pacbayes.coding import decode_levels
+from gengap.pacbayes.proof import Problem, user_task
 from tests.pacbayes.builders import KINDS, QUICK, adam, blobs, linear, network
 
 TRAINED = network()

@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from gengap import GengapError
+from gengap._seeds import stable_generator
 from gengap.models import LeNet
 from gengap.pacbayes import Subspace
-from gengap.pacbayes._random import stable_generator
 
 
 class Tied(nn.Module):

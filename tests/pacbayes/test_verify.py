@@ -10,7 +10,7 @@ from torch import nn
 import gengap
 from gengap import GengapError
 from gengap.models import LeNet
-from gengap.pacbayes._claim import Claim
+from gengap.pacbayes.proof import Claim
 from tests.pacbayes.builders import KINDS, blobs, network
 
 

@@ -9,10 +9,9 @@ from omegaconf import OmegaConf, open_dict
 
 def _run_dir(config):
     # The only private names in these tests: most presets take too long to run for their names.
-    from gengap.runs._schema import parse
-    from gengap.runs._settings import Settings
+    from gengap.runs.config import RunConfig, parse
 
-    return parse(Settings, config).run_dir
+    return parse(RunConfig, config).run_dir
 
 
 def destination(*overrides):

@@ -7,10 +7,7 @@ import numpy as np
 import pytest
 
 from gengap import GengapError, bounds
-from gengap.report import load_runs, summarize
-from gengap.report._figures import illustrate
-from gengap.report._summary import group_runs
-from gengap.report._write import write_report
+from gengap.report import group_runs, illustrate, load_runs, summarize, write_report
 from tests.report.folders import write_run
 
 ERRORS = {30: [0.05, 0.06, 0.10], 110: [0.02, 0.03, 0.04]}

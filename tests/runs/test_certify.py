@@ -2,14 +2,18 @@ import hashlib
 import json
 import math
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 import safetensors.torch
+import yaml
 
 from gengap.bounds import certified_error
 from gengap.data import load_data
 from gengap.models import Architecture
+from gengap.pacbayes import Settings
+from tests.bounds.reference import bound_from_terms
 from tests.commands import record
 
 FRONT_END = "edges 8 1 4 pool 3 0.5 power 0.5 center 1 unit head"
@@ -66,6 +70,23 @@ def test_a_run_states_its_certificate_and_another_thread_count_verifies_it(genga
     assert "Cannot verify" in rejected(gengap, tmp_path / "nowhere")
     (tmp_path / "certificate.json").touch()
     assert "gengap.verify(" in rejected(gengap, tmp_path)
+
+
+def test_verifying_does_not_depend_on_the_schema_of_commands(gengap):
+    gengap(*SMALL)
+    (run,) = gengap.runs()
+    result = record(run)
+    result["config"]["trainer"] = {"a_key_that_no_schema_has": 1}
+    del result["config"]["pacbayes"]["sharpness"]
+    (run / "result.json").write_text(json.dumps(result))
+    assert "Verified." in verify(gengap, run)
+
+
+def test_the_config_has_the_keys_and_defaults_of_the_librarys_settings(pytestconfig):
+    group = yaml.safe_load((pytestconfig.rootpath / "conf/pacbayes/default.yaml").read_text())
+    library = asdict(Settings())
+    assert group.keys() == library.keys() | {"start_from"}
+    assert all(group[key] == value for key, value in library.items() if not isinstance(value, dict))
 
 
 def test_the_exported_network_is_the_certified_one(gengap, tmp_path):
@@ -130,6 +151,7 @@ def test_what_cannot_be_certified_is_refused(gengap, overrides, words):
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)
 def test_a_published_certificate_matches_its_terms_its_file_and_the_docs(path):
     certificate = record(path.parent)["certificate"]
+    assert bound_from_terms(certificate) == pytest.approx(certificate["error_bound"], abs=1e-6)
     assert certified_error(certificate) == pytest.approx(certificate["error_bound"], rel=1e-9)
     for name, digest in certificate["files"].items():
         assert hashlib.sha256((path.parent / name).read_bytes()).hexdigest() == digest

@@ -9,8 +9,14 @@ import torch
 from safetensors.torch import load_file
 
 from tests.commands import TINY, record, wait_until
-from tests.runs.test_recovery import CERTIFY, RUN, start_until_checkpoint
-from tests.runs.watching import assert_same_result, assert_went_on_from, checkpointed
+from tests.runs.watching import (
+    CERTIFY,
+    RUN,
+    assert_same_result,
+    assert_went_on_from,
+    checkpointed,
+    start_until_checkpoint,
+)
 
 UNEVEN = (*TINY, "data.train_size=1437", "data.batch_size=359", "callbacks.baselines=true")
 

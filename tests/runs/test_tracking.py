@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from wandb_workspaces.reports.v2 import Config
 
-from gengap.report._dashboard import build_workspace
-from gengap.runs._identity import flatten
+from gengap.report import build_workspace
+from gengap.runs.store import flatten
 from tests.commands import TINY, record
-from tests.runs.test_recovery import CERTIFY, RUN, start_until_checkpoint
+from tests.runs.watching import CERTIFY, RUN, start_until_checkpoint
 
 WANDB = Path(sys.executable).with_name("wandb")
 

@@ -4,7 +4,33 @@ import csv
 
 import torch
 
-from tests.commands import record
+from tests.commands import record, wait_until
+
+RUN = (
+    "data=digits",
+    "model.width=8",
+    "data.label_noise=0.1",
+    "trainer.max_epochs=20",
+    "callbacks.every_n_epochs=5",
+)
+CERTIFY = (
+    "experiment=demo",
+    "stages=[certify]",
+    "callbacks=none",
+    "pacbayes.k=40",
+    "pacbayes.rank=4",
+    "pacbayes.draws=3000",
+    "pacbayes.subspace.epochs=12",
+    "pacbayes.posterior.epochs=12",
+)
+
+
+def start_until_checkpoint(gengap, *settings, stage="train", output_dir="outputs"):
+    command = gengap.start(*settings, f"output_dir={output_dir}")
+    pattern = f"{output_dir}/*/checkpoints/{stage}.ckpt"
+    wait_until(lambda: any(gengap.folder.glob(pattern)) or command.code is not None)
+    assert command.code is None, command.output
+    return command, *gengap.runs(output_dir)
 
 
 def checkpointed(run_dir, stage="train"):

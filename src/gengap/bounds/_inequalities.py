@@ -14,7 +14,10 @@ _SLACK = 1e-12
 
 
 def kl_inverse(risk: float, budget: float) -> float:
-    """The largest p with kl(risk ‖ p) ≤ budget, for the KL divergence between two coins."""
+    """The largest p with kl(risk ‖ p) ≤ budget.
+
+    kl(q ‖ p) = q ln(q/p) + (1 − q) ln((1 − q)/(1 − p)) is the KL divergence between two coins.
+    """
     _require(0 <= risk <= 1, "risk", risk, "a fraction from 0 to 1")
     _require(budget >= 0, "budget", budget, "0 or more")
     risk = float(risk)
@@ -34,21 +37,22 @@ def kl_inverse(risk: float, budget: float) -> float:
 def monte_carlo(risk: float, draws: int, delta: float) -> float:
     """A limit on the mean of `draws` independent 0-1 losses whose average was `risk`.
 
-    It is kl_inverse(risk, ln(2/δ) / draws). One weight draw shared by a batch is one draw.
+    It is kl_inverse(risk, ln(2/δ) / draws) (Langford and Caruana 2002).
+    One weight draw shared by a batch is one draw.
     """
     _require_sample("draws", draws, delta)
     return kl_inverse(risk, (math.log(2) - math.log(delta)) / draws)
 
 
 def maurer(risk: float, kl: float, n: int, delta: float) -> float:
-    """Maurer's PAC-Bayes bound: kl_inverse(risk, (KL + ln(2√n/δ)) / n). It holds from n = 1."""
+    """The PAC-Bayes bound of Maurer (2004): kl_inverse(risk, (KL + ln(2√n/δ)) / n), from n = 1."""
     _require(kl >= 0, "kl", kl, "0 or more")
     _require_sample("n", n, delta)
     return kl_inverse(risk, (kl + math.log(2 * math.sqrt(n)) - math.log(delta)) / n)
 
 
 def catoni(risk: float, kl: float, n: int, delta: float, alpha: float = 1.0001) -> float:
-    """Catoni's PAC-Bayes bound, at the best γ ≥ 1, which may lie above n.
+    """The PAC-Bayes bound of Catoni (2007), at the best γ ≥ 1, which may lie above n.
 
         Φ⁻¹(risk + α/γ · (KL − ln δ + 2·ln(ln(α²γ) / ln α))),
         Φ⁻¹(x) = (1 − exp(−xγ/n)) / (1 − exp(−γ/n))
@@ -79,7 +83,8 @@ def catoni(risk: float, kl: float, n: int, delta: float, alpha: float = 1.0001) 
 def occam(errors: int, n: int, bits: float, delta: float) -> float:
     """The bound for one classifier with a prefix-free code of `bits` bits and `errors` errors.
 
-    It is the exact binomial limit: the largest p with P(Binomial(n, p) ≤ errors) ≥ δ·2^−bits.
+    It is the exact binomial limit (Langford 2005):
+    the largest p with P(Binomial(n, p) ≤ errors) ≥ δ·2^−bits.
     """
     _require_sample("n", n, delta)
     _require(0 <= errors <= n and errors % 1 == 0, "errors", errors, f"a count from 0 to {n}")

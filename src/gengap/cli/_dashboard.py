@@ -19,7 +19,7 @@ def main() -> None:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb  # Here, since it reads the variable above.
 
-    from gengap.report._dashboard import build_workspace
+    from gengap.report import build_workspace
 
     workspace = build_workspace(arguments.entity, arguments.project)
     if arguments.dry_run:

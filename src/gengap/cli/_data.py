@@ -3,8 +3,7 @@
 import argparse
 
 from gengap.cli._command import command
-from gengap.data._download import FOLDERS, download
-from gengap.data._load import data_root, load_data
+from gengap.data import FOLDERS, data_root, download, load_data
 
 
 @command

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from gengap._errors import GengapError
 from gengap.cli._command import command
 from gengap.cli._run import run_alone
-from gengap.runs._record import Record
+from gengap.runs.store import Record
 
 _MAY_CHANGE = (
     "data.root",

@@ -20,7 +20,7 @@ def main() -> None:
 
 
 def report_on(folder: Path, output: Path | None = None, title: str | None = None) -> None:
-    from gengap.report._write import write_report  # Here, so that a sweep starts without pandas.
+    from gengap.report import write_report  # Here, so that a sweep starts without pandas.
 
     output = output or folder / "report"
     for line in write_report(folder, output, title):

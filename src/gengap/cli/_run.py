@@ -23,7 +23,7 @@ from gengap.cli._command import command
 from gengap.cli._gpus import borrow_gpus, gpus_to_request, parallel_jobs
 from gengap.cli._summary import short_path, show_run
 from gengap.cli._sweep import Sweep, leave_note, sum_up
-from gengap.runs._slurm import is_lead_task
+from gengap.runs import is_lead_task
 
 # The functions below import the job's modules late: a sweep's launching process never needs torch.
 
@@ -81,27 +81,23 @@ def _resolved(config: DictConfig) -> dict[Any, Any]:
 
 
 def run_alone(config: dict[Any, Any], weights_from: Path | None = None) -> None:
-    from gengap.runs._job import Job
-    from gengap.runs._schema import parse
-    from gengap.runs._settings import Settings
-    from gengap.runs._supervisor import execute
+    from gengap.runs.config import RunConfig, parse
+    from gengap.runs.launch import Job, execute
 
-    settings = parse(Settings, config)
-    outcome = execute(Job(settings, weights_from=weights_from))
+    run = parse(RunConfig, config)
+    outcome = execute(Job(run, weights_from=weights_from))
     if outcome.signal_number:
         print(outcome.error, file=sys.stderr)
         _slurm.act_on(outcome.signal_number)
     if outcome.status != "finished":
         raise GengapError(outcome.error)
     if is_lead_task():
-        show_run(settings.run_dir)
+        show_run(run.run_dir)
 
 
 def _job_of_sweep(config: DictConfig) -> None:
-    from gengap.runs._job import Job
-    from gengap.runs._schema import parse
-    from gengap.runs._settings import Settings
-    from gengap.runs._supervisor import Outcome, execute
+    from gengap.runs.config import RunConfig, parse
+    from gengap.runs.launch import Job, Outcome, execute
 
     hydra_config = HydraConfig.get()
     job_dir = Path(hydra_config.runtime.output_dir)
@@ -113,15 +109,15 @@ def _job_of_sweep(config: DictConfig) -> None:
             leave_note(job_dir, f"{label} {overrides}", run_dir, status, error)
 
     try:
-        settings = parse(Settings, _resolved(config))
-        run_dir, trainer = settings.run_dir, settings.trainer
+        run = parse(RunConfig, _resolved(config))
+        run_dir, trainer = run.run_dir, run.trainer
         note("running")
         with (
             borrow_gpus(job_dir.parent, trainer.accelerator, trainer.devices, trainer.jobs_per_gpu)
             if "Joblib" in hydra_config.launcher._target_
             else nullcontext()
         ) as gpus:
-            outcome = execute(Job(settings, label, gpus))
+            outcome = execute(Job(run, label, gpus))
     except (GengapError, OSError) as error:
         outcome = Outcome("failed", str(error))
     note(outcome.status, outcome.error)

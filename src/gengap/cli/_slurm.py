@@ -8,8 +8,7 @@ import sys
 import time
 from types import FrameType
 
-from gengap.runs._signals import TIME_LIMIT
-from gengap.runs._slurm import is_lead_task, slurm_job
+from gengap.runs import TIME_LIMIT, is_lead_task, slurm_job
 
 
 def requeue_at_time_limit() -> None:

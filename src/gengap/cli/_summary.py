@@ -7,8 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gengap.bounds._record import describe_certificate
-from gengap.runs._record import Record
+from gengap.bounds import describe_certificate
+from gengap.runs.store import Record
 
 _ROWS = (
     ("train_error", "Training error", ".2%", "on the labels trained on"),

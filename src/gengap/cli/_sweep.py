@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 from gengap._files import write_atomically
 from gengap.cli._report import report_on
 from gengap.cli._summary import short_path
-from gengap.runs._folder import close_abandoned
+from gengap.runs.store import close_abandoned
 
 _NOTE = "job.json"
 

@@ -36,8 +36,8 @@ def main() -> None:
 
 def _verify(run_dir: Path, arguments: argparse.Namespace) -> None:
     # Only now, so that --help need not wait for torch.
-    from gengap.pacbayes._storage import pack
-    from gengap.runs._certify_check import verify_run
+    from gengap.pacbayes.proof import pack
+    from gengap.runs.certificates import verify_run
 
     try:
         certified = verify_run(run_dir, arguments.data_root, arguments.fresh)

@@ -1,2 +1,10 @@
+from ._batches import Batches as Batches
+from ._download import FOLDERS as FOLDERS
+from ._download import download as download
+from ._examples import DataSplits as DataSplits
+from ._examples import Examples as Examples
+from ._load import data_root as data_root
 from ._load import load_data as load_data
 from ._module import DataModule as DataModule
+from ._prepare import add_label_noise as add_label_noise
+from ._prepare import random_subset as random_subset

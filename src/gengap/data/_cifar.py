@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gengap._errors import GengapError
-from gengap.data._examples import Data, Examples, scale_pixels
+from gengap.data._examples import DataSplits, Examples, scale_pixels
 
 TRAIN_BATCHES = tuple(f"data_batch_{number}" for number in range(1, 6))
 _CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
@@ -29,8 +29,8 @@ class _ArrayUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def read_cifar_folder(folder: Path) -> Data:
-    return Data(
+def read_cifar_folder(folder: Path) -> DataSplits:
+    return DataSplits(
         _read_batches([folder / name for name in TRAIN_BATCHES]),
         _read_batches([folder / "test_batch"]),
         tuple(_CLASSES.split()),

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from gengap._errors import GengapError
-from gengap._seeds import derive_seed
+from gengap._seeds import stable_generator
 
 _HELD_OUT_FRACTION = 0.2
 
@@ -47,7 +47,7 @@ class Examples:
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class DataSplits:
     """A data set as it was read: no preprocessing but the scaling of pixels to [0, 1]."""
 
     train: Examples
@@ -60,17 +60,12 @@ class Data:
         return hashlib.sha256(both.encode()).hexdigest()
 
 
-def stable_generator(seed: int, purpose: str) -> np.random.RandomState:
-    """NumPy has frozen `RandomState`, so stored runs get the same draws in every version."""
-    return np.random.RandomState(divmod(derive_seed(seed, purpose), 2**32))
-
-
 def scale_pixels(pixels: np.ndarray) -> np.ndarray:
     """Unsigned integers as float32 in [0, 1]."""
     return np.divide(pixels, np.iinfo(pixels.dtype).max, dtype=np.float32)
 
 
-def hold_out_test_set(examples: Examples, classes: Sequence[str]) -> Data:
+def hold_out_test_set(examples: Examples, classes: Sequence[str]) -> DataSplits:
     """Split off a fifth for testing. The split ignores the labels, and is the same in every run."""
     if len(examples) < 2:
         raise GengapError(
@@ -79,4 +74,6 @@ def hold_out_test_set(examples: Examples, classes: Sequence[str]) -> Data:
         )
     order = stable_generator(0, "test split").permutation(len(examples))
     held_out = max(1, round(_HELD_OUT_FRACTION * len(examples)))
-    return Data(examples.take(order[held_out:]), examples.take(order[:held_out]), tuple(classes))
+    return DataSplits(
+        examples.take(order[held_out:]), examples.take(order[:held_out]), tuple(classes)
+    )

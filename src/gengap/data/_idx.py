@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gengap._errors import GengapError
-from gengap.data._examples import Data, Examples, scale_pixels
+from gengap.data._examples import DataSplits, Examples, scale_pixels
 
 _FILES = (
     "train-images-idx3-ubyte",
@@ -35,7 +35,7 @@ def find_idx_files(folder: Path) -> dict[str, Path]:
     return {name: paths[name] for name in _FILES if name in paths}
 
 
-def read_idx_folder(folder: Path) -> Data:
+def read_idx_folder(folder: Path) -> DataSplits:
     files = find_idx_files(folder)
     if missing := [name for name in _FILES if name not in files]:
         raise GengapError(
@@ -45,7 +45,7 @@ def read_idx_folder(folder: Path) -> Data:
     train_images, train_labels, test_images, test_labels = files.values()
     train, test = _read_pair(train_images, train_labels), _read_pair(test_images, test_labels)
     values = np.union1d(train[1], test[1])
-    return Data(
+    return DataSplits(
         Examples.from_arrays(train[0], np.searchsorted(values, train[1])),
         Examples.from_arrays(test[0], np.searchsorted(values, test[1])),
         tuple(str(value) for value in values),

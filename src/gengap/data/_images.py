@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from gengap._errors import GengapError
-from gengap.data._examples import Data, Examples, hold_out_test_set, scale_pixels
+from gengap.data._examples import DataSplits, Examples, hold_out_test_set, scale_pixels
 
 _SUFFIXES = ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp"
 _LITTER = {"__macosx", "desktop.ini", "thumbs.db"}
@@ -18,7 +18,7 @@ _TEST_NAMES = ("test", "testing", "val", "valid", "validation")
 log = logging.getLogger(__name__)
 
 
-def read_image_folder(root: Path, image_size: int | None) -> Data:
+def read_image_folder(root: Path, image_size: int | None) -> DataSplits:
     """Read `root/train/CLASS/*` and `root/test/CLASS/*`, or `root/CLASS/*` and hold out a fifth."""
     splits = [_subfolders(folder) for folder in _split_folders(root)]
     classes = sorted(splits[0])
@@ -37,7 +37,7 @@ def read_image_folder(root: Path, image_size: int | None) -> Data:
     train = Examples.from_arrays(inputs[:count], targets[:count])
     if len(splits) == 1:
         return hold_out_test_set(train, classes)
-    return Data(train, Examples.from_arrays(inputs[count:], targets[count:]), tuple(classes))
+    return DataSplits(train, Examples.from_arrays(inputs[count:], targets[count:]), tuple(classes))
 
 
 def _split_folders(root: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from gengap._errors import GengapError
 from gengap.data import _download
 from gengap.data._cifar import TRAIN_BATCHES, read_cifar_folder
-from gengap.data._examples import Data, Examples, hold_out_test_set
+from gengap.data._examples import DataSplits, Examples, hold_out_test_set
 from gengap.data._idx import find_idx_files, read_idx_folder
 from gengap.data._images import read_image_folder
 from gengap.data._npz import read_npz
@@ -28,7 +28,7 @@ def load_data(
     *,
     download: bool = False,
     image_size: int | None = None,
-) -> Data:
+) -> DataSplits:
     """Read a data set into memory, with pixels scaled to [0, 1].
 
     Args:
@@ -65,13 +65,13 @@ def data_root(root: str | Path | None) -> Path:
     return Path(root or os.environ.get("GENGAP_DATA") or "~/.cache/gengap").expanduser()
 
 
-def _read_digits() -> Data:
+def _read_digits() -> DataSplits:
     digits = load_digits()
     examples = Examples.from_arrays(digits.images[:, None] / 16, digits.target)  # 16 is full ink
     return hold_out_test_set(examples, [str(digit) for digit in np.unique(digits.target)])
 
 
-def _read_standard(name: str, root: Path, download: bool) -> Data:
+def _read_standard(name: str, root: Path, download: bool) -> DataSplits:
     def holds_files(folder: Path) -> bool:
         if name == "cifar10":
             return (folder / TRAIN_BATCHES[0]).exists()
@@ -97,7 +97,7 @@ def _read_standard(name: str, root: Path, download: bool) -> Data:
     return data
 
 
-def _check(data: Data, path: Path) -> None:
+def _check(data: DataSplits, path: Path) -> None:
     if not len(data.train) or not len(data.test):
         raise GengapError(f"The training or test set at {path} is empty. Add examples to it.")
     if len(data.classes) < 2:

@@ -4,7 +4,7 @@ import pytorch_lightning as pl
 
 from gengap._errors import GengapError
 from gengap.data._batches import Batches
-from gengap.data._examples import Data
+from gengap.data._examples import DataSplits
 from gengap.data._prepare import add_label_noise, preprocess, random_subset
 
 
@@ -24,7 +24,7 @@ class DataModule(pl.LightningDataModule):
 
     def __init__(
         self,
-        data: Data,
+        data: DataSplits,
         *,
         batch_size: int = 50,
         label_noise: float = 0.0,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gengap._errors import GengapError
-from gengap.data._examples import Data, Examples, hold_out_test_set, scale_pixels
+from gengap.data._examples import DataSplits, Examples, hold_out_test_set, scale_pixels
 
 _INPUT_WORDS = ("x", "images", "inputs", "features", "data")
 _LABEL_WORDS = ("y", "labels", "targets", "label", "target")
@@ -17,7 +17,7 @@ _EXPECTED = "Save it with np.savez as x and y, or as x_train, y_train, x_test an
 _Pair = tuple[np.ndarray, np.ndarray]
 
 
-def read_npz(path: Path) -> Data:
+def read_npz(path: Path) -> DataSplits:
     pairs = _find_pairs(_read_arrays(path), path)
     inputs = _as_inputs([x for x, _ in pairs], path)
     labels = [_as_labels(y, len(x), path) for x, y in pairs]
@@ -34,7 +34,7 @@ def read_npz(path: Path) -> Data:
     classes = tuple(str(value) for value in values)
     if len(splits) == 1:
         return hold_out_test_set(splits[0], classes)
-    return Data(splits[0], splits[1], classes)
+    return DataSplits(splits[0], splits[1], classes)
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

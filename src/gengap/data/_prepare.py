@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from gengap._errors import GengapError
-from gengap.data._examples import Examples, stable_generator
+from gengap._seeds import stable_generator
+from gengap.data._examples import Examples
 
 
 def random_subset(examples: Examples, size: int) -> Examples:

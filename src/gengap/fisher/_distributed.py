@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 
 from gengap._errors import GengapError
-from gengap.fisher._factors import Factors
+from gengap.fisher.kfac import FactorSums
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Ranks:
                 raise GengapError(failure)
         return [result for result, _ in outcomes]
 
-    def add_up(self, factors: Factors) -> None:
+    def add_up(self, factors: FactorSums) -> None:
         """Replace each rank's sums with those over all ranks. A rank may lack any of them."""
         if self._count == 1:
             return

@@ -12,7 +12,7 @@ import torch
 
 from gengap._errors import GengapError
 from gengap._files import write_atomically
-from gengap.bounds._effective_dimension import kappa
+from gengap.bounds import kappa
 
 _FORMAT = 1
 _METADATA_KEY = "gengap.spectrum"
@@ -20,7 +20,7 @@ _VALUES_PER_SLICE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class BlockSpectrum:
     """The eigenvalues of G ⊗ A for each group: all products `outputs[g, i] · inputs[g, j]`."""
 
     parameter: str
@@ -61,7 +61,7 @@ class Spectrum:
         directions_per_example: The mean number of vectors sent backwards for each example.
     """
 
-    _blocks: tuple[Block, ...] = field(repr=False)
+    _blocks: tuple[BlockSpectrum, ...] = field(repr=False)
     num_examples: int
     fisher: str
     backend: str
@@ -89,11 +89,16 @@ class Spectrum:
     def effective_dimension(self, n: float | None = None, gamma: float = 1.0) -> float:
         """Σ ln(1 + κλ̄ᵢ) / ln κ, with κ = γn / (2π ln n) and the λ̄ᵢ scaled to a mean of 1.
 
-        This is the local effective dimension at the midpoint of the ball. It can exceed d
-        slightly. `n` defaults to `num_examples`.
+        This is the local effective dimension (Abbas et al. 2021, Definition 3.4) at the midpoint of
+        the ball. It can exceed d slightly. `n` defaults to `num_examples`.
         """
         resolution = kappa(self.num_examples if n is None else n, gamma)
-        return log_determinant(self, resolution, self.trace) / math.log(resolution)
+        return self.log_determinant(resolution, self.trace) / math.log(resolution)
+
+    def log_determinant(self, resolution: float, trace: float) -> float:
+        """ln det(I + κF̄) for κ = `resolution` and the normalised Fisher F̄ = d · F / `trace`."""
+        scale = resolution * self.num_parameters
+        return math.fsum(block.log_determinant(scale, trace) for block in self._blocks)
 
     def layer_shares(self, n: float | None = None, gamma: float = 1.0) -> dict[str, float]:
         """The fraction of the effective dimension that each layer's eigenvalues contribute."""
@@ -136,7 +141,9 @@ class Spectrum:
                     remedy = "Upgrade gengap."
                     raise ValueError(f"it has format {header['format']}, newer than {_FORMAT}")
                 blocks = tuple(
-                    Block(name, file.get_tensor(f"{i}.outputs"), file.get_tensor(f"{i}.inputs"))
+                    BlockSpectrum(
+                        name, file.get_tensor(f"{i}.outputs"), file.get_tensor(f"{i}.inputs")
+                    )
                     for i, name in enumerate(header["parameters"])
                 )
             spectrum = cls(blocks, **{item.name: header[item.name] for item in fields(cls)[1:]})
@@ -147,9 +154,3 @@ class Spectrum:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise GengapError(f"{path} is no readable spectrum: {cause}. {remedy}") from error
         return spectrum
-
-
-def log_determinant(spectrum: Spectrum, resolution: float, trace: float) -> float:
-    """ln det(I + κF̄) for κ = `resolution` and the normalised Fisher F̄ = d · F / `trace`."""
-    scale = resolution * spectrum.num_parameters
-    return math.fsum(block.log_determinant(scale, trace) for block in spectrum._blocks)

@@ -1,9 +1,10 @@
 """Capacity measures. The effective dimension itself is `gengap.local_effective_dimension`."""
 
-from gengap.measures._baselines import baseline_measures, maddox_dimension
-from gengap.measures._margins import fisher_rao_norm, inverse_margin, sharpness, spectral_margin
-from gengap.measures._norms import (
+from ._baselines import baseline_measures, maddox_dimension
+from ._margins import fisher_rao_norm, inverse_margin, sharpness, spectral_margin
+from ._norms import (
     distance_from_start,
+    frobenius_norms,
     frobenius_product,
     path_norm,
     spectral_product,

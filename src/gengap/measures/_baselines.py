@@ -1,12 +1,13 @@
 """The capacity measures that the effective dimension is compared with."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
 
 from gengap._errors import GengapError
-from gengap.fisher._spectrum import Spectrum
+from gengap.fisher import Spectrum
 from gengap.measures import _margins, _norms
 
 
@@ -24,7 +25,7 @@ def maddox_dimension(spectrum: Spectrum, alpha: float | None = None) -> float:
 
 def baseline_measures(
     model: nn.Module,
-    data: _margins.Data,
+    data: Any,
     start: Mapping[str, torch.Tensor],
     spectrum: Spectrum,
     *,
@@ -32,7 +33,7 @@ def baseline_measures(
     distributed: bool = False,
 ) -> dict[str, float]:
     """Every other measure of `gengap.measures`, by name; NaN where one is undefined."""
-    batches = _margins.read_batches(data)
+    batches = _margins.read_examples(data, distributed)
     shape = _margins.input_shape(batches, distributed)
     return {
         "num_parameters": sum(parameter.numel() for parameter in model.parameters()),

@@ -2,19 +2,20 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
 
+from gengap._batches import read_tensor_pairs
 from gengap._errors import GengapError
 from gengap._seeds import derive_seed
 from gengap.measures._norms import frobenius_norms, spectral_norms
 
-Batch = tuple[torch.Tensor, torch.Tensor]
-Data = Batch | torch.utils.data.Dataset | Iterable[Batch]
+Pairs = list[tuple[torch.Tensor, torch.Tensor]]
 
 _BATCH_SIZE = 1000
 _MARGIN_QUANTILE = 0.1
@@ -24,20 +25,22 @@ _NOISE_RANGE = (1e-6, 1e2)
 _BISECTIONS = 12  # which leaves σ known to 0.5%
 
 
-def inverse_margin(model: nn.Module, data: Data, *, distributed: bool = False) -> float:
+def inverse_margin(model: nn.Module, data: Any, *, distributed: bool = False) -> float:
     """1/γ, where γ is the 10th percentile of (true logit − highest other logit).
 
     NaN if γ ≤ 0, which is when the network gets a tenth of `data` wrong. With `distributed`, each
     rank passes its own share of the data; that holds for all measures here.
     """
-    margins = _for_each_example(_frozen(model), read_batches(data), _margins, distributed)
+    margins = _for_each_example(
+        _frozen(model), read_examples(data, distributed), _margins, distributed
+    )
     margin = float(np.quantile(margins, _MARGIN_QUANTILE))
     return 1 / margin if margin > 0 else math.nan
 
 
-def spectral_margin(model: nn.Module, data: Data, *, distributed: bool = False) -> float:
+def spectral_margin(model: nn.Module, data: Any, *, distributed: bool = False) -> float:
     """∏‖W‖₂ · √(Σ ‖W‖_F² / ‖W‖₂²) / γ (Neyshabur et al., 2018), with γ of `inverse_margin`."""
-    batches = read_batches(data)
+    batches = read_examples(data, distributed)
     spectral = np.array(spectral_norms(model, input_shape(batches, distributed)))
     inverse = inverse_margin(model, batches, distributed=distributed)
     if not spectral.all():
@@ -45,7 +48,7 @@ def spectral_margin(model: nn.Module, data: Data, *, distributed: bool = False) 
     return float(spectral.prod() * np.linalg.norm(frobenius_norms(model) / spectral) * inverse)
 
 
-def fisher_rao_norm(model: nn.Module, data: Data, *, distributed: bool = False) -> float:
+def fisher_rao_norm(model: nn.Module, data: Any, *, distributed: bool = False) -> float:
     """√(θᵀFθ) with the true Fisher F, not K-FAC (Liang et al., 2019).
 
     θᵀFθ is the mean variance, under the predicted classes, of the logits' derivative along θ.
@@ -63,17 +66,17 @@ def fisher_rao_norm(model: nn.Module, data: Data, *, distributed: bool = False) 
         return (chances * centred.square()).sum(dim=1)
 
     with torch.inference_mode(False):
-        batches = [(inputs.clone(), targets) for inputs, targets in read_batches(data)]
+        batches = read_examples(data, distributed)
         return math.sqrt(_for_each_example(_frozen(model), batches, variance, distributed).mean())
 
 
-def sharpness(model: nn.Module, data: Data, *, seed: int = 0, distributed: bool = False) -> float:
+def sharpness(model: nn.Module, data: Any, *, seed: int = 0, distributed: bool = False) -> float:
     """1/σ², for the σ at which noise N(0, σ²I) on the weights adds 0.1 to the error on `data`.
 
     This is the PAC-Bayes flatness of Jiang et al. (2020). σ comes from a bisection on the mean
     error of five draws, the same at every σ. NaN if no σ from 1e-6 to 100 is the threshold.
     """
-    noisy, batches = _frozen(model), read_batches(data)
+    noisy, batches = _frozen(model), read_examples(data, distributed)
 
     def error(sigma: float, draw: int) -> float:
         generator = torch.Generator().manual_seed(derive_seed(seed, "sharpness", draw))
@@ -91,7 +94,7 @@ def sharpness(model: nn.Module, data: Data, *, seed: int = 0, distributed: bool 
     return math.nan if low == _NOISE_RANGE[0] or high == _NOISE_RANGE[1] else 1 / (low * high)
 
 
-def input_shape(batches: list[Batch], distributed: bool) -> tuple[int, ...]:
+def input_shape(batches: Pairs, distributed: bool) -> tuple[int, ...]:
     """Asks the other ranks, since this one's share may be empty."""
     return tuple(_gather([inputs.shape[1:] for inputs, _ in batches[:1]], distributed)[0])
 
@@ -114,25 +117,15 @@ def _frozen(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model).eval().requires_grad_(False)
 
 
-def read_batches(data: Data) -> list[Batch]:
-    def pairs() -> Iterator[Batch]:
-        if isinstance(data, tuple | list) and data and isinstance(data[0], torch.Tensor):
-            yield from zip(*(tensor.split(_BATCH_SIZE) for tensor in data), strict=True)
-        elif isinstance(data, torch.utils.data.Dataset):
-            yield from torch.utils.data.DataLoader(data, _BATCH_SIZE)
-        else:
-            yield from data
-
+def read_examples(data: Any, distributed: bool) -> Pairs:
     with torch.random.fork_rng(devices=[]):  # Starting a DataLoader draws a random number.
-        batches = list(pairs())
-    if not all(isinstance(batch, tuple | list) and len(batch) == 2 for batch in batches):
-        raise GengapError("These measures need batches of the form (inputs, targets).")
-    return [(inputs, targets) for inputs, targets in batches if len(targets)]
+        pairs = read_tensor_pairs(data, distributed)
+    return [p for x, y in pairs for p in zip(*(t.split(_BATCH_SIZE) for t in (x, y)), strict=True)]
 
 
 def _for_each_example(
     network: nn.Module,
-    batches: list[Batch],
+    batches: Pairs,
     compute: Callable[[nn.Module, torch.Tensor, torch.Tensor], torch.Tensor],
     distributed: bool,
 ) -> np.ndarray:

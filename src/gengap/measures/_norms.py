@@ -9,6 +9,7 @@ import torch
 from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import nn
 
+from gengap._compat import all_children
 from gengap._errors import GengapError
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -16,12 +17,12 @@ _PASSIVE = (nn.ReLU, nn.LeakyReLU, nn.Flatten, nn.Dropout, nn.Identity, nn.MaxPo
 
 
 def frobenius_product(model: nn.Module) -> float:
-    """∏ ‖W‖_F over the layers' weights; biases are left out."""
+    """∏ ‖W‖_F over the layers' weights, without biases (Neyshabur et al. 2015)."""
     return math.prod(frobenius_norms(model))
 
 
 def spectral_product(model: nn.Module, input_shape: Sequence[int]) -> float:
-    """∏ ‖W‖₂. A convolution counts with its norm as an operator on the input that it gets."""
+    """∏ ‖W‖₂ (Bartlett et al. 2017). A convolution counts as the operator on its input."""
     return math.prod(spectral_norms(model, input_shape))
 
 
@@ -91,9 +92,8 @@ def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
 def _stack(model: nn.Module, name: str = "The model") -> Iterator[nn.Module]:
     """Float64 copies of the layers in their order. Norms mean nothing for other graphs."""
     if type(model).forward is nn.Sequential.forward:
-        for child_name, child in model._modules.items():
-            if child is not None:
-                yield from _stack(child, f"Layer {child_name}")
+        for child_name, child in all_children(model).items():
+            yield from _stack(child, f"Layer {child_name}")
     elif type(model) in _WEIGHTED + _PASSIVE and _is_plain(model):
         layer = copy.deepcopy(model).to("cpu", torch.float64).eval().requires_grad_(False)
         if not all(parameter.isfinite().all() for parameter in layer.parameters()):

@@ -1,64 +1,30 @@
-"""A small language of networks, with a prefix code over everything that it can say.
-
-A certificate pays for the length of its architecture's word, so it stays valid however the
-architecture was found. That holds only because the language was fixed before any such search:
-a word keeps its meaning and its length for ever, and a new word may not be invented for data that
-has been studied already.
-"""
+"""A small language of networks. `pacbayes.coding` has a prefix code for all that it can say."""
 
 import inspect
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gengap._errors import GengapError
+from gengap._seeds import stable_generator
 from gengap.models import _filters, _transforms
 from gengap.models._lenet import LeNet
 from gengap.models._mlp import MLP
-from gengap.pacbayes._codes import encode_choice, encode_count, encode_number
-from gengap.pacbayes._random import stable_generator
-
-
-def _relu(x: Tensor) -> Tensor:
-    return x.relu()
-
-
-def _tanh(x: Tensor) -> Tensor:
-    return x.tanh()
-
-
-def _maxpool(x: Tensor, size: int) -> Tensor:
-    return F.max_pool2d(x, size)
-
+from gengap.pacbayes.coding import ENDINGS, WORDS, encode_architecture
 
 _FIXED: dict[str, Callable[..., Tensor]] = {
-    "relu": _relu,
-    "tanh": _tanh,
-    "maxpool": _maxpool,
-    **{
-        function.__name__: function
-        for function in (
-            *(_transforms.shift, _transforms.scale, _transforms.power, _transforms.center),
-            *(_transforms.demean, _transforms.unit, _transforms.constant, _transforms.products),
-            *(_transforms.channels, _transforms.opponent, _transforms.crop, _transforms.deskew),
-            *(_transforms.straighten, _filters.gabor, _filters.phases, _filters.edges),
-            *(_filters.fourier, _filters.pool, _filters.highpass, _filters.contrast),
-        )
-    },
+    word: function
+    for word, function in (vars(_transforms) | vars(_filters)).items()
+    if word in WORDS
 }
 _LEARNT = {"conv": ("channels", "size"), "linear": ("width",)}
-_ENDINGS = ("head", "output", "lenet", "mlp")
-_WORDS = ("[", "|", "]", *_FIXED, *_LEARNT, *_ENDINGS)
-_BITS_PER_WORD = 5
 
 
-@dataclass(frozen=True)
-class _Step:
+class _Step(NamedTuple):
     word: str
     numbers: tuple[float, ...]
 
@@ -76,12 +42,7 @@ class Architecture:
 
     def word(self) -> str:
         """The architecture in the prefix code. It ends with the only word that makes scores."""
-        return "".join(
-            encode_choice(step.word, _WORDS, _BITS_PER_WORD)
-            + (encode_count(len(step.numbers)) if step.word == "mlp" else "")
-            + "".join(map(encode_number, step.numbers))
-            for step in self._steps
-        )
+        return encode_architecture(self._steps)
 
     def build(self, input_shape: Sequence[int], num_classes: int) -> nn.Sequential:
         """The network. Its He-normal start depends on torch's seed, but not on torch's version."""
@@ -161,19 +122,19 @@ def _learnt(step: _Step, shape: Sequence[int], classes: int) -> list[nn.Module]:
 def _parse(text: str) -> list[_Step]:
     groups: list[tuple[str, list[float]]] = []
     for token in re.findall(r"[][|]|[^][|\s]+", text):
-        if token in _WORDS:
+        if token in WORDS:
             groups.append((token, []))
         elif groups and re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d{1,2})?", token) and float(token):
             groups[-1][1].append(float(token))
         else:
             raise GengapError(
                 f"The architecture {text!r} has {token!r}, which the design code does not cover. "
-                f"Use these words, each followed by its positive numbers: {' '.join(_WORDS)}"
+                f"Use these words, each followed by its positive numbers: {' '.join(WORDS)}"
             )
     words = [word for word, _ in groups]
-    if not words or words[-1] not in _ENDINGS or set(words[:-1]) & set(_ENDINGS):
+    if not words or words[-1] not in ENDINGS or set(words[:-1]) & set(ENDINGS):
         raise GengapError(
-            f"The architecture {text!r} must have one of {', '.join(_ENDINGS)}, as its last word."
+            f"The architecture {text!r} must have one of {', '.join(ENDINGS)}, as its last word."
         )
     depth = 0
     for word in words:

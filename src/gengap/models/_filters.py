@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gengap.pacbayes._random import stable_generator
+from gengap._seeds import stable_generator
 
 
 def gabor(

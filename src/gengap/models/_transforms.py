@@ -10,6 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def relu(x: Tensor) -> Tensor:
+    return x.relu()
+
+
+def tanh(x: Tensor) -> Tensor:
+    return x.tanh()
+
+
+def maxpool(x: Tensor, size: int) -> Tensor:
+    return F.max_pool2d(x, size)
+
+
 def shift(x: Tensor, amount: float) -> Tensor:
     """Subtract a constant."""
     return x - amount

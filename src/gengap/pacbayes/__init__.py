@@ -1,6 +1,8 @@
-"""Certificates for networks trained in a random subspace."""
+"""PAC-Bayes certificates: `fit` finds a posterior, and `proof` and `coding` make it a bound."""
 
-import lazy_loader
+from ._api import certify, verify
+from .coding import Schedule
+from .fit import Settings
+from .proof import Certificate, Certified, Subspace
 
-# Lazy, so that a model which needs only the codes does not wait for the rest.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["Certificate", "Certified", "Schedule", "Settings", "Subspace"]

@@ -2,25 +2,30 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
+from torch.utils.data import Dataset
+
 from gengap._errors import GengapError
-from gengap.pacbayes._certificate import Certificate
-from gengap.pacbayes._certification import Certification
-from gengap.pacbayes._certified import CERTIFICATE_FILE, Certified
-from gengap.pacbayes._check import check
-from gengap.pacbayes._loop import minimise
-from gengap.pacbayes._settings import Settings
-from gengap.pacbayes._start import ModelFactory
-from gengap.pacbayes._task import Data, user_task
+from gengap.pacbayes.fit import Certification, Settings, minimise
+from gengap.pacbayes.proof import (
+    CERTIFICATE_FILE,
+    Certificate,
+    Certified,
+    ModelFactory,
+    Pair,
+    check,
+    user_task,
+)
 
 
 def certify(
     model_factory: ModelFactory,
-    data: Data,
+    data: Pair | Dataset,
     settings: Settings | None = None,
     *,
-    test_data: Data | None = None,
+    test_data: Pair | Dataset | None = None,
     seed: int = 0,
     architecture_bits: float = 0,
     data_free_buffers: Sequence[str] = (),
@@ -42,19 +47,15 @@ def certify(
     if not isinstance(settings, Settings | None):
         raise GengapError(f"settings is {settings!r}. Pass gengap.pacbayes.Settings(...).")
     task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
-    certification = Certification(task, settings or Settings(), seed)
-    minimise(certification.subspace_objective(), seed)
-    objective = certification.bound_objective()
-    minimise(objective, seed)
-    return certification.finish(objective)
+    return Certification(task, settings or Settings(), seed).certify(partial(minimise, seed=seed))
 
 
 def verify(
     folder: str | Path,
     model_factory: ModelFactory,
-    data: Data,
+    data: Pair | Dataset,
     *,
-    test_data: Data | None = None,
+    test_data: Pair | Dataset | None = None,
     architecture_bits: float = 0,
     data_free_buffers: Sequence[str] = (),
     fresh: bool = False,

@@ -1,7 +1,6 @@
 """Tables, figures and pages made from run folders."""
 
-from gengap.report._comparison import compare_measures
-from gengap.report._runs import load_runs
-from gengap.report._summary import summarize
+import lazy_loader
 
-__all__ = ["compare_measures", "load_runs", "summarize"]
+# Lazy, so that only the dashboard waits for wandb.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

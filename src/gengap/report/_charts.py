@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from gengap.runs._style import COLORS
+from gengap.runs.display import COLORS
 
 LABELS = {
     "local_ed_normalized": "Local ED / $d$",

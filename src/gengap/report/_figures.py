@@ -14,7 +14,7 @@ from gengap._errors import GengapError
 from gengap.report import _charts as charts
 from gengap.report._charts import Curve
 from gengap.report._summary import Group, describe, series_along, split_by, swept_settings, tied_to
-from gengap.runs._history import read_history
+from gengap.runs.store import read_history
 
 _X_LABELS = {
     "model.width": "Parameters, $d$",

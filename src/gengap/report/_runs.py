@@ -9,8 +9,7 @@ from typing import Any
 import pandas as pd
 
 from gengap._errors import GengapError
-from gengap.runs._identity import decisive_settings
-from gengap.runs._record import FILENAME, Record
+from gengap.runs.store import HISTORY_FILE, RECORD_FILE, Record, decisive_settings
 
 # A run counts as having fitted its training set up to this training error.
 FIT_ERROR = 0.01
@@ -53,7 +52,7 @@ def _run_dirs(folder: Path) -> Iterator[Path]:
     visited = set()
     for parent, children, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
-        is_run = FILENAME in files or "history.csv" in files or "checkpoints" in children
+        is_run = RECORD_FILE in files or HISTORY_FILE in files or "checkpoints" in children
         if is_run and real not in visited:
             yield Path(parent)
         descend = not is_run and real not in visited

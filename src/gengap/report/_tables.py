@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from gengap.bounds._intrinsic import intrinsic_dimension
-from gengap.bounds._record import certified_error, round_up
+from gengap.bounds import certified_error, intrinsic_dimension, round_up
 from gengap.report._comparison import MEASURES, OVERALL, TARGETS
 from gengap.report._summary import Group, describe, series_along, split_by, swept_settings
-from gengap.runs._record import Record
+from gengap.runs.store import Record
 
 _METRICS = {
     "num_parameters": ("d", ",.0f"),

@@ -15,7 +15,7 @@ from gengap.report._comparison import compare_measures
 from gengap.report._figures import illustrate
 from gengap.report._runs import load_runs
 from gengap.report._summary import group_runs, summarize
-from gengap.runs._style import paper_style, render
+from gengap.runs.display import paper_style, render
 
 
 @paper_style()

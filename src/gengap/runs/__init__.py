@@ -1,1 +1,4 @@
 """Run folders, their records, and the job that fills them."""
+
+from ._signals import TIME_LIMIT
+from ._slurm import is_lead_task, slurm_job

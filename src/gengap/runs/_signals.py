@@ -18,7 +18,7 @@ class Interrupted(BaseException):
         super().__init__(f"Stopped by {signal.Signals(number).name}. Repeat the command to go on.")
 
 
-def listen() -> None:
+def listen_for_signals() -> None:
     signal.signal(TIME_LIMIT, lambda number, frame: stop_after_epoch.set())
     for number in STOP_NOW:
         signal.signal(number, _interrupt)

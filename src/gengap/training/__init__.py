@@ -1,6 +1,8 @@
 """LightningModules and callbacks."""
 
-from gengap.training._callbacks import BaselineMeasures, FisherSpectrum, LocalEffectiveDimension
-from gengap.training._classifier import Classifier
+from ._callbacks import BaselineMeasures, FisherSpectrum, LocalEffectiveDimension
+from ._classifier import Classifier
+from ._metrics import ErrorRates
+from ._objective import ObjectiveModule
 
 __all__ = ["BaselineMeasures", "Classifier", "FisherSpectrum", "LocalEffectiveDimension"]

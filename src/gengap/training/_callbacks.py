@@ -7,14 +7,17 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 
-from gengap import Spectrum, local_effective_dimension
+from gengap._batches import Shard
 from gengap._errors import GengapError
 from gengap._ranks import rank, world_size
-from gengap.measures._baselines import baseline_measures
-from gengap.measures._local import LocalDimension, check_settings
-from gengap.measures._norms import frobenius_norms
+from gengap.fisher import Spectrum
+from gengap.measures import baseline_measures, frobenius_norms
+from gengap.measures.effective_dimension import (
+    LocalDimension,
+    check_settings,
+    local_effective_dimension,
+)
 from gengap.training._measuring import MeasuringCallback, network_of
-from gengap.training._shards import Shard
 
 
 class FisherSpectrum(MeasuringCallback):
@@ -25,7 +28,7 @@ class FisherSpectrum(MeasuringCallback):
         before_training: Also measure the untrained network, as epoch 0.
         dirpath: Save each spectrum there, as `epoch_N.safetensors`.
         data: What to measure on, the same on every rank. The default is the training set.
-        fisher, backend, options: As for `gengap.fisher_spectrum`.
+        options: `fisher`, `backend` and the rest, as for `gengap.fisher_spectrum`.
 
     `spectrum` holds the latest spectrum, and `history` the metrics of each measured epoch.
     """
@@ -37,11 +40,8 @@ class FisherSpectrum(MeasuringCallback):
         before_training: bool = False,
         dirpath: str | Path | None = None,
         data: Any = None,
-        fisher: str = "exact",
-        backend: str = "auto",
         **options: Any,
     ) -> None:
-        options |= {"fisher": fisher, "backend": backend}
         super().__init__(every_n_epochs, before_training, data, options)
         self.dirpath = dirpath
         self.spectrum: Spectrum | None = None
@@ -62,7 +62,7 @@ class LocalEffectiveDimension(MeasuringCallback):
 
     Args:
         n, gamma, samples, epsilon: As for `gengap.local_effective_dimension`.
-        every_n_epochs, before_training, data, fisher, backend, options: As for `FisherSpectrum`.
+        every_n_epochs, before_training, data, options: As for `FisherSpectrum`.
 
     `result` holds the latest result, and `history` the metrics of each measured epoch.
     """
@@ -77,11 +77,8 @@ class LocalEffectiveDimension(MeasuringCallback):
         every_n_epochs: int | None = None,
         before_training: bool = False,
         data: Any = None,
-        fisher: str = "exact",
-        backend: str = "auto",
         **options: Any,
     ) -> None:
-        options |= {"fisher": fisher, "backend": backend}
         super().__init__(every_n_epochs, before_training, data, options)
         self.n, self.gamma, self.samples, self.epsilon = n, gamma, samples, epsilon
         self.result: LocalDimension | None = None
@@ -114,7 +111,7 @@ class BaselineMeasures(MeasuringCallback):
 
     Args:
         model: The attribute of the module that holds its `nn.Sequential` network.
-        every_n_epochs, data, fisher, backend, options: As for `FisherSpectrum`.
+        every_n_epochs, data, options: As for `FisherSpectrum`.
 
     `history` holds the measures of each measured epoch.
     """
@@ -125,11 +122,8 @@ class BaselineMeasures(MeasuringCallback):
         model: str = "model",
         every_n_epochs: int | None = None,
         data: Any = None,
-        fisher: str = "exact",
-        backend: str = "auto",
         **options: Any,
     ) -> None:
-        options |= {"fisher": fisher, "backend": backend}
         super().__init__(every_n_epochs, False, data, options)
         self._model = model
         self._start: dict[str, torch.Tensor] = {}

@@ -7,9 +7,10 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
+from gengap._compat import LIGHTNING_HOOK_NAME
 from gengap._errors import GengapError
 from gengap._ranks import sum_over_ranks, world_size
-from gengap.data._batches import Batches
+from gengap.data import Batches
 from gengap.training._metrics import publish
 
 OptimizerFactory = Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer]
@@ -21,7 +22,7 @@ class EpochModule(pl.LightningModule):
     def __setattr__(self, name: str, value: Any) -> None:
         # Lightning sets the first of these 46 times a step. For a small network, nn.Module's search
         # for parameters among the values would take a tenth of the epoch.
-        if name in ("_current_fx_name", "_loss_sum", "_examples_seen"):
+        if name in (LIGHTNING_HOOK_NAME, "_loss_sum", "_examples_seen"):
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)

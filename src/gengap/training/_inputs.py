@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 from torch.utils.hooks import RemovableHandle
+
+from gengap._compat import tree_leaves
 
 
 def watch_inputs(network: nn.Module, batch: Any) -> RemovableHandle:

@@ -16,13 +16,14 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from gengap import Spectrum, fisher_spectrum
+from gengap._batches import Shard, shard_of
+from gengap._compat import before_batch_transfer
 from gengap._errors import GengapError
 from gengap._ranks import world_size
-from gengap.fisher._compute import check_options
+from gengap.data import Batches
+from gengap.fisher import Spectrum, check_options, fisher_spectrum
 from gengap.training._inputs import watch_inputs
 from gengap.training._metrics import publish
-from gengap.training._shards import Shard, shard_of
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class MeasuringCallback(pl.Callback):
                 f"every_n_epochs is {every_n_epochs}. Choose 1 or more, or None to measure only "
                 "after training."
             )
+        options = {"fisher": "exact", "backend": "auto"} | options
         check_options(options["fisher"], options["backend"])
         self.every_n_epochs = every_n_epochs
         self.before_training = before_training
@@ -126,13 +128,14 @@ class MeasuringCallback(pl.Callback):
         if trainer is None:
             return shard_of(self._data, same_on_every_rank=True)
         given = self._data is not None
-        shard = shard_of(
-            self._data if given else trainer.train_dataloader, same_on_every_rank=given
-        )
+        data = self._data if given else trainer.train_dataloader
+        if isinstance(data, Batches):
+            data = (data.examples.inputs, data.examples.targets)
+        shard = shard_of(data, same_on_every_rank=given)
 
         def as_training_sees_it(batch: Any) -> Any:
             batch = trainer.precision_plugin.convert_input(batch)
-            return trainer.strategy.batch_to_device(module._on_before_batch_transfer(batch))
+            return trainer.strategy.batch_to_device(before_batch_transfer(module, batch))
 
         return Shard(lambda: map(as_training_sees_it, shard), shard.size)
 

@@ -6,8 +6,7 @@ import pytorch_lightning as pl
 import torch
 
 from gengap._ranks import sum_over_ranks
-from gengap.data._batches import Batches
-from gengap.data._examples import Examples
+from gengap.data import Batches, Examples
 
 
 def publish(trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:

@@ -1,0 +1,5 @@
+"""The one reader of users' data: every example once, however it is served."""
+
+from ._batch import Batch, regroup
+from ._shards import Shard, shard_of
+from ._sources import is_pair, read_batches, read_tensor_pairs, rereadable

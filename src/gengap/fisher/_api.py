@@ -1,0 +1,189 @@
+"""The Fisher spectrum of a model on a data set."""
+
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
+from typing import Any
+
+from torch import nn
+
+from gengap._batches import Batch, read_batches, regroup
+from gengap._errors import GengapError
+from gengap._seeds import derive_seed
+from gengap.fisher._distributed import Ranks
+from gengap.fisher._options import Options
+from gengap.fisher._spectrum import Spectrum
+from gengap.fisher.backends import Backend, DenseBackend, DryRun
+from gengap.fisher.backends.native import NativeBackend, is_wide_and_linear
+from gengap.fisher.kfac import FactorSums, KroneckerFactors, blas_threads
+from gengap.fisher.model import (
+    Network,
+    measured_network,
+    measuring_conditions,
+    select_parameters,
+    unwrap,
+)
+from gengap.fisher.outputs import DirectionChooser
+
+# The likelihood is inferred from this many targets, however small the user's batches are.
+_DRY_RUN_EXAMPLES = 64
+
+
+def fisher_spectrum(
+    model: nn.Module,
+    data: Any,
+    fisher: str = "exact",
+    backend: str = "auto",
+    *,
+    layers: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
+    likelihood: str = "auto",
+    class_dim: int | None = None,
+    ignore_index: int = -100,
+    dense: bool = False,
+    tolerance: float | None = None,
+    draws: int = 1,
+    seed: int = 0,
+    batch_size: int | None = None,
+    memory_limit_gb: float = 8.0,
+    distributed: bool = False,
+) -> Spectrum:
+    """The eigenvalues of the K-FAC Fisher of `model`, in eval mode, averaged over `data`.
+
+    Each weight has the block G ⊗ A, with A the mean of aaᵀ over the layer's input rows and G the
+    mean over examples of Σ ggᵀ over the gradients at its output rows (K-FAC-expand). A bias is a
+    block of its own. The model, its gradients and the global random streams are left as they were.
+
+    Args:
+        model: Returns logits, or an object with `.logits`, with the examples along dimension 0.
+        data: A DataLoader, a Dataset, an iterable of batches, or one batch. A batch is
+            `(inputs, targets)` or a dict with the targets under `labels`. It is read once.
+        fisher: `exact` takes the expectation over the model's own labels, `mc` samples it without
+            bias, and `empirical` uses the observed targets.
+        backend: `native`, `backpack` (plain stacks only) or `auto`. They give the same numbers;
+            `auto` takes `native`, which is faster and covers all that `backpack` does.
+        layers: Names of the modules or parameters to measure, with wildcards. Default: all that
+            are trainable.
+        exclude: Names of those to leave out.
+        likelihood: `categorical`, `bernoulli`, `gaussian` (unit variance), or `auto` to tell from
+            the first targets.
+        class_dim: The outputs' dimension of classes, where the targets' shape does not tell.
+        ignore_index: The class target that marks padding.
+        dense: Compute the true Fisher instead of K-FAC. For small models.
+        tolerance: The fraction of the output Hessians' trace that `exact` may leave out, lightest
+            directions first. With 0 it leaves out nothing. Default: 1e-6 from 20√d examples on,
+            and less in proportion to the square of their number below that.
+        draws: The directions that `mc` samples for each output position, on average.
+        seed: Decides the sample of `mc`, and any randomness in the data.
+        batch_size: The examples that run at once. Default: chosen from the model's size.
+        memory_limit_gb: Factors that need more are refused before they are computed.
+        distributed: Every rank of the default process group calls this with its own shard, which
+            may be empty, and gets the spectrum of all shards together.
+
+    Raises:
+        GengapError: For bad input, and for a parameter that the backend cannot cover.
+    """
+    with _measured(**locals()) as (factors, ranks):
+        # One rank solves for all, which makes the result the same to the last bit.
+        spectrum = ranks.gather(lambda: None if ranks.rank else factors.spectrum())[0]
+    assert spectrum is not None
+    if not spectrum.trace > 0:
+        raise GengapError(
+            "The Fisher is zero: no measured parameter changes the model's predictions on this "
+            "data, so it cannot be normalised. Look for weights or inputs that are all zero, dead "
+            "ReLUs, or logits so large that every prediction is certain."
+        )
+    return spectrum
+
+
+def kronecker_factors(model: nn.Module, data: Any, *args: str, **options: Any) -> KroneckerFactors:
+    """The K-FAC Fisher of `model` itself: the factors A and G of each parameter's block.
+
+    It takes the arguments of `fisher_spectrum`, whose result is this one's `spectrum()`.
+    """
+    arguments = inspect.signature(fisher_spectrum).bind(model, data, *args, **options)
+    arguments.apply_defaults()
+    with _measured(**arguments.arguments) as (factors, _):
+        return factors
+
+
+@contextmanager
+def _measured(
+    model: nn.Module, data: Any, layers: Any, exclude: Any, **arguments: Any
+) -> Iterator[tuple[KroneckerFactors, Ranks]]:
+    """Read the data into the factors, and keep the threads as they were set up for that."""
+    options = Options(**arguments)
+    ranks = Ranks(options.distributed)
+    selected = select_parameters(model, layers, exclude)
+    device = next(iter(selected.values())).device
+    sums = FactorSums(device, options.memory_limit_gb)
+
+    def read_shard() -> DirectionChooser | None:
+        batches = read_batches(data, options.distributed)
+        with measured_network(unwrap(model), selected) as network, closing(batches):
+            return _accumulate(network, batches, sums, options, ranks.rank)
+
+    # All ranks share this seed, so that they shard a shuffling sampler alike.
+    conditions = measuring_conditions(device, derive_seed(options.seed, "fisher", "data"))
+    is_native = options.backend != "backpack" and not options.dense
+    with conditions, blas_threads(take_over=is_native and is_wide_and_linear(model)):
+        about = _summary(ranks.gather(read_shard), options)
+        ranks.add_up(sums)
+        sizes = {name: parameter.numel() for name, parameter in selected.items()}
+        yield KroneckerFactors(sums.blocks(sizes, about.num_examples), about), ranks
+
+
+def _summary(shards: Sequence[DirectionChooser | None], options: Options) -> Spectrum:
+    """What all ranks have read, as a spectrum that still lacks its eigenvalues."""
+    read = [shard for shard in shards if shard is not None and shard.num_examples]
+    if not read:
+        raise GengapError(
+            "The data holds no examples, or only padding. If it is an iterator, check that it "
+            "has not been read already."
+        )
+    if len(likelihoods := sorted({shard.likelihood for shard in read})) > 1:
+        raise GengapError(
+            f"The ranks' targets suggest different likelihoods ({likelihoods}). Pass `likelihood`."
+        )
+    examples, weight = sum(s.num_examples for s in read), math.fsum(s.total_weight for s in read)
+    return Spectrum(
+        (),
+        num_examples=examples,
+        fisher=options.fisher,
+        backend="native" if options.backend == "auto" else options.backend,
+        likelihood=likelihoods[0],
+        dense=options.dense,
+        dropped_mass=math.fsum(shard.dropped_weight for shard in read) / (weight or 1),
+        directions_per_example=sum(shard.num_directions for shard in read) / examples,
+    )
+
+
+def _accumulate(
+    network: Network, batches: Iterator[Batch], factors: FactorSums, options: Options, rank: int
+) -> DirectionChooser | None:
+    head: list[Batch] = []
+    for batch in batches:
+        head.append(batch if batch.size >= _DRY_RUN_EXAMPLES else batch.copy())
+        if sum(held.size for held in head) >= _DRY_RUN_EXAMPLES:
+            break
+    if not head:
+        return None
+    dry_run = DryRun.of(network, next(regroup(head, lambda _: _DRY_RUN_EXAMPLES)), options)
+    kind, seed = dry_run.likelihood.kind, derive_seed(options.seed, "fisher", "directions", rank)
+    choose = DirectionChooser(options, kind, network.num_parameters, seed)
+    backend = _backend_type(options)(network, dry_run, choose, factors)
+    real = map(dry_run.likelihood.without_ignored_examples, chain(head, batches))
+    for batch in regroup((batch for batch in real if batch.size), dry_run.capacity):
+        backend.add(batch)
+    return choose
+
+
+def _backend_type(options: Options) -> type[Backend]:
+    if options.backend == "backpack":
+        # Importing BackPACK takes seconds, which the other backends need not wait for.
+        from gengap.fisher.backends.backpack import BackpackBackend
+
+        return BackpackBackend
+    return DenseBackend if options.dense else NativeBackend

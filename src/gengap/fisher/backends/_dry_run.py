@@ -1,0 +1,116 @@
+"""A first look at a model on a few examples: its likelihood, its size, and whether it is sound."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gengap._batches import Batch
+from gengap._compat import is_view
+from gengap._errors import GengapError
+from gengap.fisher._options import Options
+from gengap.fisher.model import Network
+from gengap.fisher.outputs import Likelihood, Outputs
+
+_SAMPLE_SIZE = 4
+_MAX_BATCH_SIZE = 4096
+# The directions of a batch take several float64 arrays the size of its output.
+_BYTES_PER_OUTPUT = 80
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """What a run on the first few examples settles for the rest."""
+
+    likelihood: Likelihood
+    #: The number of examples to run at once, for batches shaped like the one given.
+    capacity: Callable[[Batch], int]
+
+    @classmethod
+    def of(cls, network: Network, batch: Batch, options: Options) -> "DryRun":
+        sample = batch[:_SAMPLE_SIZE]
+        with torch.no_grad(), _Observer() as observer:
+            output = network(sample)
+        likelihood = Likelihood.infer(output, sample, batch.targets, options)
+        outputs = likelihood.read(output, sample)
+        if likelihood.kind != "gaussian" and observer.made_probabilities(output):
+            raise GengapError(
+                "The model ends in a softmax or sigmoid, but the Fisher is taken from logits. "
+                "Measure it without that last step (log_softmax may stay)."
+            )
+        # Without the first example, a causal model that runs along dimension 0 is caught too.
+        inner = slice(min(1, sample.size - 1), max(2, sample.size - 1))
+        with torch.no_grad():
+            again = likelihood.read(network(sample[inner]), sample[inner])
+        check_independent(again, outputs.logits[inner])
+
+        used = observer.bytes_made + _BYTES_PER_OUTPUT * output.numel()
+        values = _activation_budget(network) / used * sample.size * sample.values_per_example
+
+        def capacity(batch: Batch) -> int:
+            fitting = max(1, min(_MAX_BATCH_SIZE, int(values / batch.values_per_example)))
+            return options.batch_size or fitting
+
+        return cls(likelihood, capacity)
+
+
+def same_outputs(outputs: Outputs, expected: Tensor) -> bool:
+    """Whether the measured logits equal `expected` up to rounding."""
+    if outputs.logits.shape != expected.shape:
+        return False
+    found, expected = (
+        logits.detach()[outputs.measured].nan_to_num(0, 0, 0)
+        for logits in (outputs.logits, expected)
+    )
+    if not expected.numel():
+        return True
+    # A masked class may have a logit such as −1e9, which must not set the scale.
+    scale = float(expected.abs().where(expected > -1e3, 0).max())
+    return torch.allclose(found, expected, rtol=1e-3, atol=1e-3 * scale + 1e-6)
+
+
+def check_independent(outputs: Outputs, expected: Tensor) -> None:
+    """Refuse a model whose outputs for an example change from one batch to another."""
+    if not same_outputs(outputs, expected):
+        raise GengapError(
+            "The model's output for an example changes with the rest of the batch, or from call "
+            "to call, so the example has no Fisher of its own. Put the examples along the first "
+            "dimension (batch_first=True), give BatchNorm running statistics, and turn off noise "
+            "that stays on in eval mode, such as F.dropout without training=self.training."
+        )
+
+
+def _activation_budget(network: Network) -> float:
+    """Bytes for a batch. On a CPU, small models gain from the cache, wide ones from long rows."""
+    if network.device.type == "cuda":
+        return torch.cuda.get_device_properties(network.device).total_memory / 32
+    return min(max(48 * network.num_parameters, 16e6), 160e6)
+
+
+class _Observer(TorchFunctionMode):
+    """Adds up the memory of the tensors that a forward pass makes, and notes probabilities."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bytes_made = 0
+        self._probabilities: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        tensor = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(tensor, Tensor) and not is_view(tensor):
+            name = getattr(func, "__name__", "")
+            # Attention keeps its projections and scores, and returns none of them.
+            self.bytes_made += tensor.nbytes * (12 if name == "multi_head_attention_forward" else 1)
+            if name in ("softmax", "sigmoid"):
+                self._probabilities = tensor.clone()
+        return result
+
+    def made_probabilities(self, output: Tensor) -> bool:
+        last = self._probabilities
+        return last is not None and torch.equal(last.flatten(), output.flatten())

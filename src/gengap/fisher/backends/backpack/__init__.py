@@ -1,0 +1,3 @@
+"""The backend that runs on BackPACK."""
+
+from ._backend import BackpackBackend, ExpandRule

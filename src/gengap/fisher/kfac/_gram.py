@@ -1,0 +1,114 @@
+"""A running sum of outer products."""
+
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gengap._errors import GengapError
+from gengap.fisher.kfac._products import add_gram, gram_eigenvalues, move_triangles, zeros
+
+# Products are summed in the model's precision this many times, then moved into float64.
+_ADDITIONS_PER_FLUSH = 16
+# A product reads and writes the whole sum, so a few rows wait until there are this many.
+_ROWS_PER_PRODUCT = 512
+# Products this cheap are formed in float64, so that the null space of a softmax stays at zero.
+_CHEAP_MULTIPLICATIONS = 2**20
+
+
+class Gram:
+    """Σ scale · xxᵀ over the rows x that are added, for each of several groups.
+
+    `shape` is (groups, k, k), or (groups, k) for a sum that is known to be diagonal. While there
+    are fewer than k rows they are kept as they are, and the eigenvalues come from the smaller
+    matrix XXᵀ.
+    """
+
+    def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
+        self.shape = shape
+        self.num_rows = 0
+        self._device = device
+        self._held: list[tuple[Tensor, float]] = []
+        self._num_held = 0
+        self._total: Tensor | None = None
+        self._recent: Tensor | None = None
+        self._recent_scale, self._recent_additions = 1.0, 0
+
+    def add_rows(self, rows: Tensor, scale: float = 1.0) -> None:
+        """Add rows shaped (groups, rows, k), or several such stacks along a leading dimension."""
+        groups, size = self.shape[:2]
+        count = rows.numel() // (groups * size)
+        self.num_rows += count
+        is_unformed = self._total is None and self.num_rows < size
+        if groups == 1 and (is_unformed or count < min(size, _ROWS_PER_PRODUCT)):
+            self._held.append((rows.reshape(-1, size).clone(), scale))
+            self._num_held += count
+            if not is_unformed and (self._total is None or self._num_held >= _ROWS_PER_PRODUCT):
+                self._release()
+        else:
+            if self._total is None:
+                self._release()
+            self._multiply(rows, scale)
+
+    def add_sum(self, total: Tensor, num_rows: int, scale: float = 1.0) -> None:
+        """Add a sum over `num_rows` rows that was formed elsewhere."""
+        self.num_rows += num_rows
+        self.total().add_(total.reshape(self.shape), alpha=scale)
+
+    def total(self) -> Tensor:
+        """The float64 sum itself. Only the lower triangles are valid."""
+        self._release()
+        return self._flush()
+
+    def eigenvalues(self) -> np.ndarray:
+        """The eigenvalues of the sum, shaped (groups, k), in no particular order."""
+        if self._total is None and self._held:
+            rows = torch.cat([held.double() * scale**0.5 for held, scale in self._held])
+            matrices = rows.new_zeros(1, len(rows), len(rows))
+            add_gram(rows.T, matrices[0])
+        else:
+            matrices = self.total()
+        if matrices.ndim == 2:
+            return matrices.cpu().numpy()
+        if not torch.isfinite(matrices.diagonal(dim1=1, dim2=2)).all():
+            raise GengapError(
+                "The model's activations or gradients are NaN or overflow. Check the inputs and "
+                "any attention mask that hides a whole row, or measure model.double()."
+            )
+        values = gram_eigenvalues(matrices) if matrices.numel() else np.zeros((1, 0))
+        return np.pad(values, ((0, 0), (self.shape[1] - values.shape[1], 0)))
+
+    def _release(self) -> None:
+        if self._total is None:
+            self._total = zeros(self.shape, torch.float64, self._device)
+        held, self._held, self._num_held = self._held, [], 0
+        for scale, pieces in groupby(held, key=lambda piece: piece[1]):
+            self._multiply(torch.cat([rows for rows, _ in pieces])[None], scale)
+
+    def _multiply(self, rows: Tensor, scale: float) -> None:
+        if rows.ndim == 3 and rows.numel() * self.shape[1] <= _CHEAP_MULTIPLICATIONS:
+            assert self._total is not None
+            rows = rows.double()
+            self._total.baddbmm_(rows.mT, rows, alpha=scale)
+            return
+        if scale != self._recent_scale or self._recent_additions == _ADDITIONS_PER_FLUSH:
+            self._flush()
+        if self._recent is None:
+            self._recent = zeros(self.shape, rows.dtype, self._device)
+        self._recent_scale = scale
+        self._recent_additions += 1
+        rows = rows.to(self._recent.dtype)
+        if rows.ndim == 4:
+            self._recent += (rows.mT @ rows).sum(0)
+        elif len(rows) == 1:
+            add_gram(rows[0], self._recent[0])
+        else:
+            self._recent.baddbmm_(rows.mT, rows)
+
+    def _flush(self) -> Tensor:
+        assert self._total is not None
+        if self._recent is not None and self._recent_additions:
+            move_triangles(self._recent, self._total, self._recent_scale)
+            self._recent_additions = 0
+        return self._total

@@ -1,0 +1,107 @@
+"""Matrix products and eigenvalues.
+
+torch has no symmetric rank-k update, which halves the cost of a Gram matrix. SciPy's BLAS has one,
+but its threads and torch's spin while they wait, and slow each other down by a third when they take
+numbers. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+import scipy.linalg
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+# Smaller products gain nothing from BLAS or from leaving out a triangle.
+_MIN_SIDE = 128
+_MAX_PANELS = 8
+_NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
+
+
+@contextmanager
+def blas_threads(take_over: bool) -> Iterator[None]:
+    """Hold BLAS to as many threads as torch may use, and if `take_over`, torch to one."""
+    threads, pools = torch.get_num_threads(), _blas_pools()
+    separate = all(pool.get("threading_layer") == "pthreads" for pool in pools.info())
+    with pools.limit(limits=threads):
+        if not (take_over and separate):
+            yield
+            return
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Zeros that cost nothing until written, and little then: NumPy asks for huge pages."""
+    if device.type == "cpu" and dtype in _NUMPY_TYPES:
+        return torch.from_numpy(np.zeros(shape, _NUMPY_TYPES[dtype]))
+    return torch.zeros(shape, dtype=dtype, device=device)
+
+
+def matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """Write `left @ right` to the contiguous matrix `out`. No gradient is recorded."""
+    if not _suits_blas(left, max(right.shape)) or right.dtype != left.dtype:
+        torch.mm(left, right, out=out)
+        return
+    # BLAS is column-major, so it is asked for outᵀ = rightᵀ leftᵀ.
+    (a, transpose_a), (b, transpose_b) = _column_major(right), _column_major(left)
+    gemm = scipy.linalg.get_blas_funcs("gemm", (a,))
+    gemm(1.0, a, b, 0.0, out.numpy().T, transpose_a, transpose_b, overwrite_c=True)
+
+
+def add_gram(rows: Tensor, out: Tensor) -> None:
+    """Add rowsᵀ rows to the lower triangle of the contiguous matrix `out`."""
+    if not _suits_blas(rows, len(out)):
+        panel = math.ceil(len(out) / min(_MAX_PANELS, max(1, len(out) // _MIN_SIDE)))
+        for start in range(0, len(out), panel):
+            stop = start + panel
+            out[start:stop, :stop].addmm_(rows[:, start:stop].T, rows[:, :stop])
+        return
+    a, transpose = _column_major(rows)
+    syrk = scipy.linalg.get_blas_funcs("syrk", (a,))
+    syrk(1.0, a, 1.0, out.numpy().T, trans=transpose, overwrite_c=True)
+
+
+def move_triangles(source: Tensor, total: Tensor, scale: float) -> None:
+    """Add `scale` times the lower triangles of `source` to those of `total`, and zero them."""
+    # In slices, also because torch makes a float64 copy of what it adds.
+    rows = max(1, 2**17 // source[:, 0].numel())
+    for start in range(0, source.shape[1], rows):
+        part = (slice(None), slice(start, start + rows), slice(start + rows))
+        total[part].add_(source[part], alpha=scale)
+        source[part].zero_()
+
+
+def gram_eigenvalues(matrices: Tensor) -> np.ndarray:
+    """The eigenvalues of Gram matrices (groups, k, k) given by their lower triangles."""
+    if matrices.device.type == "cpu" and len(matrices) == 1:
+        # LAPACK's lower form is a fifth faster than its upper one, which pays for the transpose.
+        values = scipy.linalg.eigvalsh(matrices[0].numpy(), lower=True, check_finite=False)[None]
+    else:
+        values = torch.linalg.eigvalsh(matrices).cpu().numpy()
+    # Anything below zero is rounding noise.
+    return values.clip(min=0)
+
+
+@cache
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _suits_blas(matrix: Tensor, side: int) -> bool:
+    on_cpu = matrix.device.type == "cpu" and matrix.dtype in _NUMPY_TYPES
+    return on_cpu and torch.get_num_threads() == 1 and side >= _MIN_SIDE and len(matrix) > 0
+
+
+def _column_major(matrix: Tensor) -> tuple[np.ndarray, bool]:
+    """An array that BLAS reads without a copy, and whether to transpose it to get matrixᵀ."""
+    if matrix.T.is_contiguous():
+        return matrix.detach().numpy(), True
+    return matrix.detach().contiguous().numpy().T, False

@@ -1,0 +1,4 @@
+"""The Fisher at the model's output: the likelihood, and the directions that are sent backwards."""
+
+from ._directions import DirectionChooser, Directions
+from ._likelihood import Likelihood, Outputs

@@ -1,0 +1,131 @@
+"""Choosing the vectors that are sent backwards through the model."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gengap.fisher._options import Options
+from gengap.fisher.outputs._likelihood import Outputs
+from gengap.fisher.outputs._square_roots import SquareRoot, model_root, residual_root
+
+# Below this weight, products of gradients would come near float32's smallest numbers.
+_RESCALE_BELOW = 1e-12
+_DEFAULT_TOLERANCE = 1e-6
+_AMPLE_EXAMPLES_PER_WIDTH = 20
+
+
+@dataclass(frozen=True)
+class Directions:
+    """For each example of a batch, `counts` vectors s with Σ ssᵀ · `scale` ≈ its output Fisher.
+
+    Each is a sum of terms, and a term is a multiple of one root vector at one position.
+    """
+
+    counts: Tensor
+    scale: float
+    _root: SquareRoot
+    _terms: tuple[Tensor, ...]
+    _multiples: Tensor
+    #: For each term, the direction that it belongs to, numbered through the batch.
+    _owners: Tensor
+
+    def vectors(self, examples: Tensor, numbers: Tensor, like: Tensor) -> Tensor:
+        """Direction number `numbers[i]` of example `examples[i]`; zero where it has no such one."""
+        present = (numbers < self.counts[examples]).nonzero()[:, 0]
+        first = self.counts.cumsum(0) - self.counts
+        slots = self.counts.new_full((int(self.counts.sum()),), -1)
+        slots[first[examples[present]] + numbers[present]] = present
+        slots = slots[self._owners]
+        wanted = (slots >= 0).nonzero()[:, 0]
+        example, position, index = (column[wanted] for column in self._terms)
+        terms = self._root.vectors(example, position, index) * self._multiples[wanted, None]
+        vectors = like.new_zeros(len(examples), *like.shape[1:])
+        return vectors.index_put_((slots[wanted], position), terms.to(like), accumulate=True)
+
+
+class DirectionChooser:
+    """Chooses directions batch after batch, and keeps account of the weight left out.
+
+    - `exact`: every root vector on its own, less the lightest ones, which together hold at most
+      `tolerance` of the trace seen so far.
+    - `mc`: an unbiased sample of `draws` vectors for each position on average. A vector is kept
+      with probability min(1, c · weight), so the batch's budget goes to its uncertain examples.
+    - `empirical`: the loss gradient of each example.
+    """
+
+    def __init__(self, options: Options, likelihood: str, num_parameters: int, seed: int) -> None:
+        self._fisher, self.likelihood = options.fisher, likelihood
+        self._tolerance, self._draws = options.tolerance, options.draws
+        self._num_parameters, self.num_examples = num_parameters, 0
+        self._generator = torch.Generator().manual_seed(seed)
+        self.total_weight = self.dropped_weight = 0.0
+        self.num_directions = 0
+
+    def __call__(self, outputs: Outputs) -> Directions:
+        make_root = residual_root if self._fisher == "empirical" else model_root
+        root = make_root(outputs, self.likelihood)
+        weights = root.weights * outputs.measured[..., None]
+        self.total_weight += float(weights.sum())
+        self.num_examples += len(weights)
+        if self._fisher == "mc":
+            chosen, multiples, counts = self._sample(weights, outputs.measured.sum(1))
+        else:
+            chosen = self._heavy(weights) if self._fisher == "exact" else weights > 0
+            counts = chosen.sum((1, 2))
+            multiples = weights.new_ones(int(counts.sum()))
+            counts = counts if self._fisher == "exact" else counts.clamp_max(1)
+        self.num_directions += int(counts.sum())
+
+        terms = chosen.nonzero(as_tuple=True)
+        ranks = chosen.flatten(1).cumsum(1).view_as(chosen)[terms] - 1
+        owners = (counts.cumsum(0) - counts)[terms[0]] + ranks % counts[terms[0]]
+        heaviest = float(weights.max())
+        scale = heaviest if 0 < heaviest < _RESCALE_BELOW else 1.0
+        return Directions(counts, scale, root, terms, multiples / scale**0.5, owners)
+
+    def _heavy(self, weights: Tensor) -> Tensor:
+        ascending = weights.flatten().sort().values
+        allowance = self._current_tolerance() * self.total_weight - self.dropped_weight
+        light = int((ascending.cumsum(0) <= allowance).sum())
+        lightest_kept = ascending[light] if light < len(ascending) else torch.inf
+        chosen = (weights >= lightest_kept) & (weights > 0)
+        self.dropped_weight += float(weights[~chosen].sum())
+        return chosen
+
+    def _current_tolerance(self) -> float:
+        if self._tolerance is not None:
+            return self._tolerance
+        # With few examples for the layers' width, about √d, the factors lack rank. A light
+        # direction then adds an eigenvalue of its own, and counts for far more than its weight.
+        examples_per_width = self.num_examples / self._num_parameters**0.5
+        return _DEFAULT_TOLERANCE * min(1, examples_per_width / _AMPLE_EXAMPLES_PER_WIDTH) ** 2
+
+    def _sample(self, weights: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        per_position = min(self._draws, weights.shape[-1])
+        chance = _inclusion_probabilities(weights, per_position * int(positions.sum()))
+        # Systematic sampling within a position, with an independent offset for each position.
+        offsets = self._uniform(*weights.shape[:2], 1).to(weights.device)
+        crossings = torch.cat([offsets, chance], -1).cumsum(-1).floor()
+        chosen = (crossings.diff() > 0) | (chance == 1)
+        # With random signs, vectors can share a backward pass: their cross terms average out.
+        signs = torch.where(self._uniform(int(chosen.sum())) < 0.5, -1, 1).to(weights.device)
+        terms = chosen.sum((1, 2))
+        passes = terms * self._draws / (per_position * positions.clamp_min(1))
+        counts = passes.round().long().clamp_min(1).minimum(terms)
+        return chosen, signs * chance[chosen].rsqrt(), counts
+
+    def _uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self._generator, dtype=torch.float64)
+
+
+def _inclusion_probabilities(weights: Tensor, budget: int) -> Tensor:
+    """min(1, c · weight), with c such that they add up to `budget`."""
+    descending = weights[weights > 0].sort(descending=True).values
+    if len(descending) <= budget:
+        return (weights > 0).double()
+    # If the k heaviest are certain, the rest share what is left of the budget.
+    tails = descending.flip(0).cumsum(0).flip(0)[:budget]
+    thresholds = tails / torch.arange(budget, 0, -1, device=weights.device)
+    certain = int((descending[:budget] > thresholds).sum())
+    return (weights / thresholds[certain]).clamp_max(1)

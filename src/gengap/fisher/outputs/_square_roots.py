@@ -1,0 +1,101 @@
+"""Square roots of the Fisher in output space: H = Σⱼ vⱼvⱼᵀ at every position of every example."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from gengap._errors import GengapError
+from gengap.fisher.outputs._likelihood import Outputs
+
+
+class SquareRoot(Protocol):
+    """The vectors vⱼ, in float64, built only when they are asked for."""
+
+    #: (examples, positions, j): the squared lengths ‖vⱼ‖², which add up to the trace of H.
+    weights: Tensor
+
+    def vectors(self, example: Tensor, position: Tensor, index: Tensor) -> Tensor:
+        """One row vⱼ for each (example, position, j) given."""
+
+
+class SoftmaxRoot:
+    """The C − 1 columns of the Cholesky factor of diag(p) − ppᵀ, likeliest class first.
+
+    With p sorted and qⱼ = Σ_{i>j} pᵢ, the columns are vⱼ = √(pⱼqⱼ / qⱼ₋₁) · (eⱼ − p_{>j} / qⱼ).
+    Nothing is subtracted from 1, so they stay accurate when the top class has p ≈ 1, and the
+    first k of them leave out only about qₖ₊₁ of the trace.
+    """
+
+    def __init__(self, logits: Tensor) -> None:
+        self._probabilities = logits.softmax(-1)
+        descending, order = self._probabilities.sort(descending=True, stable=True)
+        self._ranks = order.argsort()
+        tails = _tail_sums(descending).clamp_min(torch.finfo(torch.float64).tiny)
+        self._tails = tails[..., 1:]
+        self._pivots = descending[..., :-1] * (self._tails / tails[..., :-1])
+        self._pivots[descending[..., 1:] == 0] = 0
+        spread = _tail_sums(descending.square())[..., 1:] / self._tails / self._tails
+        self.weights = self._pivots * (1 + spread)
+
+    def vectors(self, example: Tensor, position: Tensor, index: Tensor) -> Tensor:
+        ranks, column = self._ranks[example, position], index[:, None]
+        tail = self._probabilities[example, position] / -self._tails[example, position, index, None]
+        unit = torch.where(ranks > column, tail, ranks == column)
+        return unit * self._pivots[example, position, index, None].sqrt()
+
+
+class SingleVectorRoot:
+    """One given vector at each position."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        self._vectors = vectors
+        self.weights = vectors.square().sum(-1, keepdim=True)
+
+    def vectors(self, example: Tensor, position: Tensor, index: Tensor) -> Tensor:
+        return self._vectors[example, position]
+
+
+def model_root(outputs: Outputs, likelihood: str) -> SquareRoot:
+    """The square root of the Fisher when labels follow the model's own distribution."""
+    logits = _finite_logits(outputs)
+    if likelihood == "categorical":
+        return SoftmaxRoot(logits)
+    if likelihood == "bernoulli":
+        return SingleVectorRoot((logits.sigmoid() * (-logits).sigmoid()).sqrt())
+    return SingleVectorRoot(torch.ones_like(logits))
+
+
+def residual_root(outputs: Outputs, likelihood: str) -> SquareRoot:
+    """The gradient of the negative log-likelihood of the observed targets."""
+    logits, targets = _finite_logits(outputs), outputs.targets
+    if targets is None or not torch.isfinite(targets).all():
+        raise GengapError(
+            'The empirical Fisher needs finite targets. Supply them, or pass fisher="exact".'
+        )
+    if likelihood == "gaussian":
+        return SingleVectorRoot(logits - targets)
+    if likelihood == "bernoulli":
+        return SingleVectorRoot((1 - targets) * logits.sigmoid() - targets * (-logits).sigmoid())
+    probabilities = logits.softmax(-1)
+    if targets.ndim == 3:
+        return SingleVectorRoot(probabilities * targets.sum(-1, keepdim=True) - targets)
+    observed = F.one_hot(targets.where(outputs.measured, 0), logits.shape[-1]).bool()
+    others = probabilities.masked_fill(observed, 0)
+    return SingleVectorRoot(others - observed * others.sum(-1, keepdim=True))
+
+
+def _finite_logits(outputs: Outputs) -> Tensor:
+    logits = outputs.logits.detach().double().where(outputs.measured[..., None], 0)
+    # A logit of −∞ is a class that the model rules out, which is fine while another remains.
+    if not torch.isfinite(logits.amax(-1)).all():
+        raise GengapError(
+            "The model's outputs are NaN or infinite. Check the inputs for such values; if "
+            "training diverged, lower the learning rate or measure an earlier checkpoint."
+        )
+    return logits
+
+
+def _tail_sums(values: Tensor) -> Tensor:
+    return values.flip(-1).cumsum(-1).flip(-1)

@@ -1,0 +1,113 @@
+"""The local effective dimension (Abbas et al., arXiv:2112.04807, Definition 3.4)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gengap._batches import rereadable
+from gengap._errors import GengapError
+from gengap.bounds import ball_radius, check_gamma, kappa
+from gengap.fisher import Spectrum, check_count, fisher_spectrum
+from gengap.fisher.model import select_parameters
+from gengap.measures.effective_dimension._region import check_comparable, integrate, sample_spectra
+
+
+@dataclass(frozen=True)
+class LocalDimension:
+    """The local effective dimension and the settings that it holds for.
+
+    Attributes:
+        value: The effective dimension.
+        normalized: `value` divided by the number of parameters. It can exceed 1 slightly.
+        std: The standard deviation over the samples in the ball; None with fewer than two.
+        spectrum: The spectrum at the ball's midpoint, the model's own weights.
+    """
+
+    value: float
+    normalized: float
+    n: int
+    gamma: float
+    epsilon: float
+    samples: int
+    std: float | None
+    spectrum: Spectrum
+
+
+def local_effective_dimension(
+    model: nn.Module,
+    data: Any,
+    n: float | None = None,
+    gamma: float = 1.0,
+    samples: int = 0,
+    epsilon: float | None = None,
+    fisher: str = "exact",
+    backend: str = "auto",
+    *,
+    seed: int = 0,
+    spectrum: Spectrum | None = None,
+    **options: Any,
+) -> LocalDimension:
+    """2 ln mean √det(I + κF̄) / ln κ over the ball of radius ε around the model's weights.
+
+    Here κ = γn / (2π ln n), and F̄ is the Fisher scaled so that its mean trace over the ball is d.
+
+    Args:
+        n: The number of examples in κ; by default, those in `data`.
+        gamma: γ, in (2π ln n / n, 1].
+        samples: How many points to draw, independently and uniformly, from the ball. Each costs a
+            pass over the data. With 0, the midpoint stands for the ball.
+        epsilon: The ball's radius, at least 1/√n, which is the default.
+        seed: Decides the points, and is passed on to `fisher_spectrum`.
+        spectrum: The midpoint's spectrum, if it has been measured already.
+        **options: Passed on to `fisher_spectrum`, as are `model`, `data`, `fisher` and `backend`.
+    """
+    check_settings(n, gamma, samples, epsilon)
+    options |= {"fisher": fisher, "backend": backend, "seed": seed}
+    data = rereadable(data) if samples else data
+    if spectrum:
+        _check_belongs(spectrum, model, options)
+    midpoint = spectrum or fisher_spectrum(model, data, **options)
+    n = midpoint.num_examples if n is None else int(n)
+    resolution, radius = kappa(n, gamma), ball_radius(n, epsilon)
+    spectra = [midpoint]
+    if samples:
+        spectra = sample_spectra(model, data, partial(point_in_ball, radius), samples, options)
+        check_comparable([midpoint, *spectra])
+    value, std = integrate(spectra, resolution)
+    normalized = value / midpoint.num_parameters
+    return LocalDimension(value, normalized, n, gamma, radius, samples, std, midpoint)
+
+
+def _check_belongs(spectrum: Spectrum, model: nn.Module, options: dict[str, Any]) -> None:
+    selected = select_parameters(model, options.get("layers"), options.get("exclude"))
+    wanted = {
+        "num_parameters": sum(parameter.numel() for parameter in selected.values()),
+        "fisher": options["fisher"],
+        "dense": options.get("dense", False),
+        "likelihood": options.get("likelihood") or spectrum.likelihood,
+    }
+    for name, value in wanted.items():
+        if getattr(spectrum, name) != value:
+            raise GengapError(
+                f"`spectrum` has {name}={getattr(spectrum, name)!r}, but this call has {value!r}. "
+                "Pass the same model and the same options as for the spectrum, or leave it out."
+            )
+
+
+def check_settings(n: float | None, gamma: float, samples: int, epsilon: float | None) -> None:
+    """Refuse bad settings without computing anything. κ and ε are checked if `n` is known."""
+    check_count("samples", samples, least=0)
+    check_gamma(gamma)
+    if n is not None:
+        kappa(n, gamma)
+        ball_radius(n, epsilon)
+
+
+def point_in_ball(radius: float, centre: Tensor, generator: torch.Generator) -> Tensor:
+    """A uniform draw: a random direction, at the distance radius · U^(1/d)."""
+    direction = torch.randn(len(centre), generator=generator, dtype=torch.float64)
+    uniform = torch.rand((), generator=generator, dtype=torch.float64)
+    return centre + direction * (radius * uniform ** (1 / len(centre)) / direction.norm())

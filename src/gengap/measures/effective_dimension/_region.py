@@ -1,0 +1,69 @@
+"""The effective dimension of a region of parameter space, by Monte Carlo integration."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import logsumexp
+from torch import Tensor, nn
+
+from gengap._errors import GengapError
+from gengap._seeds import derive_seed
+from gengap.fisher import Spectrum, fisher_spectrum
+from gengap.fisher.model import select_parameters, substituted, unwrap, working_dtype
+
+#: Draws a point of the region, given the model's own parameters as one float64 vector.
+Sampler = Callable[[Tensor, torch.Generator], Tensor]
+
+
+def sample_spectra(
+    model: nn.Module, data: Any, sampler: Sampler, samples: int, options: Mapping[str, Any]
+) -> list[Spectrum]:
+    """The spectra at `samples` independent points. The model's own weights are never written."""
+    selected = select_parameters(model, options.get("layers"), options.get("exclude")).values()
+    spectra = []
+    with torch.inference_mode(False):
+        centre = torch.cat([parameter.detach().flatten().cpu().double() for parameter in selected])
+        for sample in range(samples):
+            seed = derive_seed(options["seed"], "parameters", sample)
+            point = sampler(centre, torch.Generator().manual_seed(seed))
+            with substituted(unwrap(model), _stand_ins(selected, point)):
+                spectra.append(fisher_spectrum(model, data, **options))
+    return spectra
+
+
+def check_comparable(spectra: Iterable[Spectrum]) -> None:
+    """Refuse spectra that were not measured alike."""
+    kinds = {(s.num_examples, s.num_parameters, s.fisher, s.likelihood, s.dense) for s in spectra}
+    if len(kinds) > 1:
+        raise GengapError(
+            "The spectra differ in (examples, parameters, fisher, likelihood, dense): "
+            f"{sorted(kinds)}. The data must hold the same examples each time it is read, and a "
+            "`spectrum` that is passed in must have been measured with the same options."
+        )
+
+
+def integrate(spectra: Sequence[Spectrum], resolution: float) -> tuple[float, float | None]:
+    """The effective dimension, and the standard deviation of the samples' own (None for one).
+
+    With z = ½ ln det(I + κF̄) and F̄ normalised by the mean trace over the samples, the effective
+    dimension is 2 ln mean(exp z) / ln κ, and a sample's own is 2z / ln κ.
+    """
+    mean_trace = math.fsum(spectrum.trace for spectrum in spectra) / len(spectra)
+    z = np.array([spectrum.log_determinant(resolution, mean_trace) / 2 for spectrum in spectra])
+    unit = math.log(resolution) / 2
+    value = float(logsumexp(z) - math.log(len(z))) / unit
+    return value, float(z.std(ddof=1)) / unit if len(z) > 1 else None
+
+
+def _stand_ins(parameters: Iterable[Tensor], point: Tensor) -> dict[int, Tensor]:
+    originals = list(parameters)
+    pieces = point.split([original.numel() for original in originals])
+    return {
+        id(original): nn.Parameter(
+            piece.view(original.shape).to(original.device, working_dtype(original))
+        )
+        for original, piece in zip(originals, pieces, strict=True)
+    }

@@ -1,0 +1,14 @@
+"""Prefix codes for designs and for quantised weights. A bound pays for a word's length."""
+
+from ._architecture import ENDINGS, WORDS, encode_architecture
+from ._arithmetic import LARGEST_LEVEL, decode_levels, encode_levels
+from ._design import (
+    Design,
+    Inequality,
+    LearntPrior,
+    Projector,
+    Schedule,
+    encode_preprocessing,
+    nats,
+)
+from ._numbers import encode_choice, encode_count, encode_decimal, encode_number, round_to_bits

@@ -1,0 +1,195 @@
+"""What the two stages minimise. Their whole state is in `state_dict`, so that they can resume."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from gengap._errors import GengapError
+from gengap.pacbayes.coding import Schedule, round_to_bits
+from gengap.pacbayes.fit._curvature import steepest_directions
+from gengap.pacbayes.fit._losses import catoni_objective, kl_objective, surrogate
+from gengap.pacbayes.fit._posteriors import DiagonalPosterior, LowRankPosterior, QuantisedPosterior
+from gengap.pacbayes.fit._settings import Settings
+from gengap.pacbayes.proof import Pair, Subspace
+
+_SCORE_DRAWS = 8
+_DIRECTION_UPDATES = 12
+
+
+class Objective(nn.Module, ABC):
+    """A loss on batches of `examples`, which are features and classes, with its optimiser."""
+
+    steps_done: Tensor
+
+    def __init__(self, subspace: Subspace, examples: Pair, schedule: Schedule) -> None:
+        super().__init__()
+        self.subspace = subspace
+        self.examples = examples
+        self.schedule = schedule
+        self.total_steps = max(1, schedule.epochs * -(-len(examples[1]) // schedule.batch_size))
+        self.register_buffer("steps_done", torch.tensor(0))
+
+    def forward(self, features: Tensor, targets: Tensor) -> Tensor:
+        """The mean loss of one step, on this rank's share of the batch, which may be empty."""
+        progress = self.progress
+        self.steps_done += 1
+        if not len(targets):
+            return torch.stack([weight.sum() for weight in self.parameters()]).sum() * 0
+        return _finite(self.loss(features, targets, progress))
+
+    @property
+    def progress(self) -> float:
+        return int(self.steps_done) / self.total_steps
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Called before each epoch's first step."""
+
+    def optimizer(self) -> tuple[torch.optim.Optimizer, LambdaLR]:
+        """The optimiser, and a scheduler that steps with every batch."""
+        rate = self.schedule.learning_rate
+        groups = [{"params": [weight], "lr": rate * size} for weight, size in self.step_sizes()]
+        optimizer = (
+            torch.optim.SGD(groups, momentum=0.9, fused=True)
+            if self.schedule.optimizer == "sgd"
+            else torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
+        )
+        return optimizer, LambdaLR(optimizer, lambda step: self.rate(step / self.total_steps))
+
+    def rate(self, progress: float) -> float:
+        return min(1.0, 0.1 + 30 * progress) * (1 - progress)
+
+    def metrics(self) -> dict[str, float]:
+        """What to show beside the loss after each epoch."""
+        return {}
+
+    @abstractmethod
+    def mean_scores(self, features: Tensor) -> Tensor:
+        """The scores of the network as it stands, without a posterior's noise."""
+
+    @abstractmethod
+    def loss(self, features: Tensor, targets: Tensor, progress: float) -> Tensor: ...
+
+    @abstractmethod
+    def step_sizes(self) -> list[tuple[nn.Parameter, float]]: ...
+
+
+class SubspaceObjective(Objective):
+    """The first stage: the cross-entropy of the network at v."""
+
+    def loss(self, features: Tensor, targets: Tensor, progress: float) -> Tensor:
+        return F.cross_entropy(self.mean_scores(features), targets)
+
+    def mean_scores(self, features: Tensor) -> Tensor:
+        return self.subspace.scores(features, self.subspace.coordinates)
+
+    def step_sizes(self) -> list[tuple[nn.Parameter, float]]:
+        v = self.subspace.coordinates
+        # Adam moves every coordinate alike, so this makes its rate the length of a step.
+        return [(v, 1 if self.schedule.optimizer == "sgd" else len(v) ** -0.5)]
+
+    def rate(self, progress: float) -> float:
+        return 1.0 if self.schedule.optimizer == "sgd" else super().rate(progress)
+
+
+class BoundObjective(Objective):
+    """The second stage: a differentiable stand-in for the bound. It starts at the subspace's v."""
+
+    posterior: DiagonalPosterior | LowRankPosterior | QuantisedPosterior
+    prior_mean: Tensor
+    fixed_scales: Tensor
+
+    def __init__(
+        self, subspace: Subspace, examples: Pair, settings: Settings, charges: float
+    ) -> None:
+        super().__init__(subspace, examples, settings.posterior)
+        self.settings = settings
+        self.charges = charges - math.log(settings.delta)
+        start = subspace.coordinates.requires_grad_(False).detach().cpu()
+        self.register_buffer("prior_mean", start * bool(settings.prior_fraction))
+        self.posterior = _make_posterior(start - self.prior_mean, settings, subspace.rows)
+        self.register_buffer("fixed_scales", torch.ones(len(subspace.start())))
+        self.log_scales = nn.Parameter(self.fixed_scales.log(), settings.learn_scales)
+        log_gamma = torch.tensor(math.log(len(examples[1]) / 2 + 1))
+        self.log_gamma = nn.Parameter(log_gamma, settings.inequality == "catoni")
+
+    def loss(self, features: Tensor, targets: Tensor, progress: float) -> Tensor:
+        scores, n = self.sample_scores(features), len(self.examples[1])
+        cost = _finite(self.posterior.complexity(progress) + self.charges)
+        if self.settings.inequality == "catoni":
+            risk = F.cross_entropy(scores.flatten(0, 1), targets.repeat(len(scores)))
+            return catoni_objective(risk, cost, n, self.log_gamma)
+        risk = surrogate(scores, targets, progress, self.settings.sharpness).mean()
+        return kl_objective(risk, scores.argmax(2) != targets, cost, n)
+
+    def step_sizes(self) -> list[tuple[nn.Parameter, float]]:
+        sizes = [*self.posterior.step_sizes(), (self.log_scales, 0.1), (self.log_gamma, 0.1)]
+        if self.schedule.optimizer == "sgd":
+            sizes = [(weight, 1) for weight, _ in sizes]
+        return [(weight, size) for weight, size in sizes if weight.requires_grad]
+
+    def mean_scores(self, features: Tensor) -> Tensor:
+        mean = self.prior_mean + self.posterior.moments()[0]
+        return self.subspace.scores(features, mean, self.fixed_scales)
+
+    def metrics(self) -> dict[str, float]:
+        return {"kl": self.posterior.complexity(self.progress).item()}
+
+    def scales(self) -> Tensor:
+        """Free for half of the training, then fixed at values that are cheap to name."""
+        if not self.settings.learn_scales:
+            return self.fixed_scales
+        if self.progress < 0.5:
+            free = _finite(self.log_scales.exp())
+            self.fixed_scales.copy_(free.new_tensor([round_to_bits(s, 2) for s in free.tolist()]))
+            return free
+        return self.fixed_scales + 0 * self.log_scales  # DDP wants a gradient for each parameter.
+
+    def draw(self) -> Tensor:
+        mean, variances = self.posterior.moments()
+        noise = torch.randn_like(mean) * (variances + 1e-20).sqrt()
+        return self.prior_mean + mean + self.posterior.shrink(noise)
+
+    def sample_scores(self, features: Tensor) -> Tensor:
+        """Scores of shape (draws, examples, classes)."""
+        scales = self.scales()
+        if not self.subspace.is_linear:
+            return self.subspace.scores(features, self.draw(), scales)[None]
+        mean, variances = self.posterior.moments()
+        scores = self.subspace.scores(features, self.prior_mean + mean, scales)
+        std = scales * (self.posterior.score_variance(features, variances) + 1e-20).sqrt()
+        return scores + std * torch.randn(_SCORE_DRAWS, *scores.shape, device=scores.device)
+
+    def begin_epoch(self, epoch: int) -> None:
+        posterior = self.posterior
+        if isinstance(posterior, LowRankPosterior) and not epoch % math.ceil(
+            self.schedule.epochs / _DIRECTION_UPDATES
+        ):
+            loss = partial(surrogate, progress=self.progress, sharpness=self.settings.sharpness)
+            with torch.no_grad():
+                known = posterior.directions * posterior.curvature.sqrt()
+                found = steepest_directions(
+                    self.subspace, self.examples, self.draw, self.scales(), loss, known
+                )
+            posterior.set_directions(*found)
+
+
+def _finite(value: Tensor) -> Tensor:
+    if not value.isfinite().all():
+        raise GengapError("Training diverged: the loss is not finite. Lower the learning rate.")
+    return value
+
+
+def _make_posterior(
+    mean: Tensor, settings: Settings, rows: int
+) -> DiagonalPosterior | LowRankPosterior | QuantisedPosterior:
+    if settings.inequality == "occam":
+        step = round_to_bits(math.sqrt(settings.variance), 2)
+        return QuantisedPosterior(mean, step, settings.levels)
+    if settings.rank:
+        return LowRankPosterior(mean, settings.variance, rows, settings.rank)
+    return DiagonalPosterior(mean, settings.variance, rows)

@@ -1,0 +1,84 @@
+"""The certificate: every term of the bound, and all that is needed to check it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import pydantic
+
+from gengap._errors import GengapError
+from gengap.bounds import check_format, describe_certificate
+from gengap.pacbayes.coding import Design, Inequality
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What the evaluation counted. All else in a certificate is computed.
+
+    Attributes:
+        errors, draws: Of the certified classifier, in whole passes over the n examples.
+        prior_errors: Of a learnt prior's own network, on the n examples.
+        test_errors, mean_test_errors: Of the certified classifier and of the network at its mean.
+    """
+
+    errors: int
+    draws: int
+    prior_errors: int | None
+    test_errors: int | None
+    mean_test_errors: int | None
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With probability at least 1 − delta, the classifier's error is at most `error_bound`.
+
+    docs/certificates.md explains each field. `kl` and `charges` are in nats.
+    """
+
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    format: int
+    error_bound: float
+    delta: float
+    classifier: Literal["stochastic", "deterministic"]
+    prior: Literal["data-free", "learnt"]
+    inequality: Inequality
+    vacuous: bool
+    chance_error: float
+    label_noise: float
+    n: int
+    empirical_risk: float
+    flip_tolerance: int
+    risk_limit: float
+    kl: float
+    charges: dict[str, float]
+    delta_shares: dict[str, float]
+    estimates_paid_for: int
+    holdout_bound: float | None
+    test_error: float | None
+    mean_test_error: float | None
+    assumptions: tuple[str, ...]
+    design: Design
+    counts: Counts
+    sampling_seed: str
+    fingerprints: dict[str, str]
+    files: dict[str, str]
+    probes: dict[str, tuple[float, ...]]
+
+    def __str__(self) -> str:
+        return describe_certificate(self.to_record())
+
+    def to_record(self) -> dict[str, Any]:
+        """As plain JSON values."""
+        return json.loads(json.dumps(asdict(self), allow_nan=False))
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Certificate":
+        check_format(record)
+        try:
+            return pydantic.TypeAdapter(cls).validate_json(json.dumps(record), strict=True)
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            term = ".".join(map(str, problem["loc"]))
+            raise GengapError(f"The certificate's {term} is damaged: {problem['msg']}") from None

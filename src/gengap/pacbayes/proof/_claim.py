@@ -1,0 +1,141 @@
+"""From stored bytes to a certificate. Certifying and verifying both go this one way."""
+
+import hashlib
+import json
+import math
+from dataclasses import replace
+
+import torch
+
+from gengap._errors import GengapError
+from gengap._seeds import derive_seed
+from gengap.bounds import CERTIFICATE_FORMAT, certified_error, occam, risk_limit
+from gengap.pacbayes.coding import Design
+from gengap.pacbayes.proof._certificate import Certificate, Counts
+from gengap.pacbayes.proof._problem import Problem
+from gengap.pacbayes.proof._risk import SubspaceClassifier
+from gengap.pacbayes.proof._storage import Files, hash_files, unpack_prior_mean, unpack_weights
+from gengap.pacbayes.proof._task import Pair
+
+# Tuning means comparing estimates, so each pays in advance for being the luckiest of this many.
+_ESTIMATES = 1024
+_DRAWS_PER_FLIP = 20_000
+
+
+def flip_tolerance(draws: int) -> int:
+    """How many predictions another machine's rounding may flip."""
+    return math.ceil(draws / _DRAWS_PER_FLIP)
+
+
+class Claim:
+    """The classifier that `files` hold, under the prior of `design`."""
+
+    def __init__(self, problem: Problem, design: Design, files: Files) -> None:
+        self.problem, self.design, self.files = problem, design, files
+        self.charges = problem.task.all_charges() | design.charges()
+        subspace = problem.subspace
+        layers = len(subspace.start())
+        if len(design.layer_scales) not in (0, layers):
+            raise GengapError(f"design.layer_scales must have 0 or {layers} entries.")
+        weights, self.kl = unpack_weights(files, design, problem.k, subspace.rows)
+        scales = torch.tensor(design.layer_scales or [1.0] * layers)
+        self.classifier = SubspaceClassifier(subspace, weights, scales)
+        self.is_stochastic = design.inequality != "occam"
+        # A hash of all that was selected: no seed can be tuned against, nor chosen, yet anyone can
+        # replay it. The test set stays out.
+        selected = [hash_files(files), design.words(), problem.task.fingerprints["train"]]
+        self.seed = hashlib.sha256(json.dumps(selected, sort_keys=True).encode()).hexdigest()
+
+    def draws(self, at_least: int) -> int:
+        """Whole passes, so that every example counts alike."""
+        n = self.problem.n
+        return n * max(1, math.ceil(at_least / n)) if self.is_stochastic else n
+
+    def count(self, draws: int, seed: str, shared: bool = False) -> Counts:
+        problem, classifier = self.problem, self.classifier
+
+        def count(
+            subject: SubspaceClassifier, examples: Pair, purpose: str, passes: int = 1
+        ) -> int:
+            return subject.count_errors(
+                examples, passes, derive_seed(int(seed, 16), purpose), shared
+            )
+
+        errors = count(classifier, problem.certified, "risk", draws // problem.n)
+        prior_errors = test_errors = mean_test_errors = None
+        if self.design.learnt_prior:
+            prior_mean = unpack_prior_mean(self.files, self.design, problem.k)
+            prior = SubspaceClassifier(
+                problem.subspace, prior_mean, torch.ones_like(classifier.scales)
+            )
+            prior_errors = count(prior, problem.certified, "prior")
+        if problem.test:
+            test_errors = count(classifier, problem.test, "test")
+            mean_test_errors = count(classifier.at_mean(), problem.test, "mean")
+        return Counts(errors, draws, prior_errors, test_errors, mean_test_errors)
+
+    def certificate(self, counts: Counts, delta: float) -> Certificate:
+        problem, task = self.problem, self.problem.task
+        shares = ("bound", "sampling") if self.is_stochastic else ("bound",)
+        terms = Certificate(
+            format=CERTIFICATE_FORMAT,
+            error_bound=1.0,
+            delta=delta,
+            classifier="stochastic" if self.is_stochastic else "deterministic",
+            prior="learnt" if self.design.learnt_prior else "data-free",
+            inequality=self.design.inequality,
+            vacuous=True,
+            chance_error=1 - 1 / len(task.train[1].unique()),
+            label_noise=task.label_noise,
+            n=problem.n,
+            empirical_risk=counts.errors / counts.draws,
+            flip_tolerance=flip_tolerance(counts.draws),
+            risk_limit=1.0,
+            kl=self.kl,
+            charges=self.charges,
+            delta_shares=dict.fromkeys(shares, delta / len(shares)),
+            estimates_paid_for=_ESTIMATES if self.is_stochastic else 0,
+            holdout_bound=self._holdout_bound(counts.prior_errors, delta),
+            test_error=self._test_rate(counts.test_errors),
+            mean_test_error=self._test_rate(counts.mean_test_errors),
+            assumptions=self._assumptions(),
+            design=self.design,
+            counts=counts,
+            sampling_seed=self.seed,
+            fingerprints=task.fingerprints,
+            files=hash_files(self.files),
+            probes=problem.probes,
+        )
+        record = terms.to_record()
+        bound = certified_error(record)
+        vacuous = bound >= terms.chance_error
+        return replace(terms, error_bound=bound, risk_limit=risk_limit(record), vacuous=vacuous)
+
+    def _test_rate(self, errors: int | None) -> float | None:
+        test = self.problem.test
+        return None if errors is None or test is None else errors / len(test[1])
+
+    def _holdout_bound(self, errors: int | None, delta: float) -> float | None:
+        """A claim of its own, with its own δ. It too pays for how the prior was chosen."""
+        if errors is None:
+            return None
+        n, unused = self.problem.n, ("inequality", "layer_scales", "prior_width")
+        cost = math.fsum(nats for name, nats in self.charges.items() if name not in unused)
+        return occam(min(n, errors + flip_tolerance(n)), n, cost / math.log(2), delta)
+
+    def _assumptions(self) -> tuple[str, ...]:
+        """Verifying compares these word for word, so their wording is part of the format."""
+        task = self.problem.task
+        assumptions = ["The examples are i.i.d., and new ones come from the same distribution."]
+        assumptions += task.assumptions
+        if task.data_free_buffers:
+            names = ", ".join(sorted(task.data_free_buffers))
+            assumptions.append(f"These buffers owe nothing to the data: {names}.")
+        if self.is_stochastic:
+            assumptions.append(f"At most {_ESTIMATES} estimates were compared to pick this one.")
+        if self.design.learnt_prior:
+            assumptions.append(
+                "The prior's mean was trained on its own part of the examples alone. Verifying "
+                "does not train again, so it cannot check this."
+            )
+        return tuple(assumptions)

@@ -1,0 +1,106 @@
+"""A task in its subspace, ready for training and for counting."""
+
+import torch
+from torch import Tensor
+
+from gengap._errors import GengapError
+from gengap._seeds import stable_generator
+from gengap.pacbayes.coding import LearntPrior, Projector
+from gengap.pacbayes.proof._risk import full_precision
+from gengap.pacbayes.proof._start import check_buffers, check_data_free, check_independent_outputs
+from gengap.pacbayes.proof._subspace import Subspace
+from gengap.pacbayes.proof._task import Pair, Task
+
+_PROBES = 3
+_CHECKED_EXAMPLES = 16
+
+
+class Problem:
+    """Checks the network, and runs its fixed front end once over all examples.
+
+    Attributes:
+        certified: The n examples that the bound is about, as features and classes.
+        first_stage: The examples that the first stage may see. With a learnt prior these are the
+            others, split off at random without a look at any of them.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        seed: int,
+        k: int | None,
+        projector: Projector,
+        learnt_prior: LearntPrior | None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        check_data_free(task.model_factory, seed, task.data_free_buffers)
+        self.task = task
+        self.subspace = Subspace(task.model_factory, k, projector=projector, seed=seed).to(device)
+        self.k = len(self.subspace.coordinates)
+        with full_precision(self.subspace.device):
+            self.num_classes = self._check_outputs()
+            self.probes = self._probe()
+            self.certified = self.first_stage = self._features(task.train)
+            self.test = task.test and self._features(task.test)
+        if learnt_prior:
+            self.first_stage, self.certified = _split(self.certified, learnt_prior.fraction, seed)
+
+    @property
+    def n(self) -> int:
+        return len(self.certified[1])
+
+    def _features(self, examples: Pair) -> Pair:
+        inputs, targets = examples
+        if targets.min() < 0 or targets.max() >= self.num_classes:
+            raise GengapError(
+                f"The targets run from {targets.min()} to {targets.max()}, but the network has "
+                f"{self.num_classes} outputs. Count the classes from 0 to {self.num_classes - 1}."
+            )
+        return self.subspace.features(inputs), targets
+
+    def _check_outputs(self) -> int:
+        subspace, inputs = self.subspace, self.task.train[0]
+        inputs = inputs[:: max(1, len(inputs) // _CHECKED_EXAMPLES)].to(subspace.device)
+        # Away from θ₀, where a layer that starts at zero would hide all before it.
+        v = self._normal("check", self.k) * 0.01
+
+        def classify(batch: Tensor) -> Tensor:
+            return subspace.scores(subspace.features(batch.clone()), v)
+
+        check_independent_outputs(classify, inputs)
+        # Again, since a network may have kept a statistic of its first batch.
+        check_buffers(subspace.network(v), self.task.data_free_buffers)
+        return classify(inputs).shape[1]
+
+    def _probe(self) -> dict[str, tuple[float, ...]]:
+        """θ₀, and B times a fixed vector, each seen along a few fixed directions."""
+        vectors = {
+            "start_weights": torch.cat([weight.flatten() for weight in self.subspace.start()]),
+            "basis": self.subspace.project(self._normal("coordinates", self.k)),
+        }
+        probes = {}
+        for name, vector in vectors.items():
+            exact = vector.cpu().double()
+            length = float(exact.norm())
+            directions = (
+                self._normal(index, len(exact)).cpu().double() for index in range(_PROBES)
+            )
+            probes[name] = (length, *(float(exact @ d) / (length or 1) for d in directions))
+        return probes
+
+    def _normal(self, purpose: str | int, size: int) -> Tensor:
+        normal = stable_generator(0, "probe", purpose).standard_normal(size)
+        return torch.from_numpy(normal).to(self.subspace.device, torch.float32)
+
+
+def _split(examples: Pair, fraction: float, seed: int) -> tuple[Pair, Pair]:
+    features, targets = examples
+    size = round(fraction * len(targets))
+    if not 0 < size < len(targets):
+        raise GengapError(
+            f"prior_fraction={fraction} gives the prior {size} of {len(targets)} examples. Leave "
+            "at least one for the prior and one for the certificate."
+        )
+    order = torch.from_numpy(stable_generator(seed, "prior split").permutation(len(targets)))
+    first, rest = order[:size], order[size:]
+    return (features[first], targets[first]), (features[rest], targets[rest])

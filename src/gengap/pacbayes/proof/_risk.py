@@ -1,0 +1,100 @@
+"""Counting a classifier's errors, with a weight draw of its own for each example."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gengap._ranks import rank, sum_over_ranks, world_size
+from gengap._seeds import stable_generator
+from gengap.pacbayes.proof._gaussian import Gaussian
+from gengap.pacbayes.proof._subspace import Subspace
+
+# Part of the stored format: each block of examples has a random stream for each pass.
+_BLOCK = 256
+_WEIGHTS_AT_ONCE = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class SubspaceClassifier:
+    """The subspace's network at one v, or, if `weights` is a Gaussian, at a fresh v each time."""
+
+    subspace: Subspace
+    weights: Tensor | Gaussian
+    scales: Tensor
+
+    @property
+    def mean(self) -> Tensor:
+        return self.weights.mean if isinstance(self.weights, Gaussian) else self.weights
+
+    def at_mean(self) -> "SubspaceClassifier":
+        return SubspaceClassifier(self.subspace, self.mean, self.scales)
+
+    def scores(self, features: Tensor, generators: list[np.random.RandomState]) -> Iterator[Tensor]:
+        """The scores of `features`, once for each generator."""
+        subspace, device = self.subspace, self.subspace.device
+        features, scales = features.to(device, copy=True), self.scales.to(device)
+        weights = self.weights.to(device)
+
+        def normal(generator: np.random.RandomState, *shape: int) -> Tensor:
+            return torch.from_numpy(generator.standard_normal(shape)).to(device, torch.float32)
+
+        if isinstance(weights, Tensor):
+            yield from [subspace.scores(features, weights, scales)] * len(generators)
+        elif subspace.is_linear:
+            # The rows of v are independent, and each meets an example once. So drawing the scores
+            # is exactly the same as drawing all weights.
+            mean = subspace.scores(features, weights.mean, scales)
+            std = scales * weights.score_std(features)
+            yield from (mean + std * normal(generator, *mean.shape) for generator in generators)
+        else:
+            parts = features.split(max(1, _WEIGHTS_AT_ONCE // subspace.num_weights))
+            for generator in generators:
+                draws = (weights.draw(normal(generator, len(p), len(weights.mean))) for p in parts)
+                pairs = zip(parts, draws, strict=True)
+                yield torch.cat([subspace.scores_for_each(x.clone(), v, scales) for x, v in pairs])
+
+    def count_errors(
+        self, examples: tuple[Tensor, Tensor], passes: int = 1, seed: int = 0, shared: bool = False
+    ) -> int:
+        """Errors in `passes` passes over all examples. Ties and NaN count as errors.
+
+        `shared` promises that every rank calls this with the same classifier and examples. They
+        then share the work, and get the count of one process. A user's own ranks may each hold
+        another problem, so that is never assumed.
+        """
+        features, targets = examples
+        totals = torch.zeros(2, dtype=torch.int64, device=self.subspace.device)
+        share = slice(rank(), None, world_size()) if shared else slice(None)
+        with full_precision(self.subspace.device):
+            for start in range(0, len(targets), _BLOCK)[share]:
+                block = slice(start, start + _BLOCK)
+                truth = targets[block, None].to(totals.device)
+                generators = [stable_generator(seed, start, index) for index in range(passes)]
+                for scores in self.scores(features[block], generators):
+                    beaten = (scores < scores.gather(1, truth)).sum(1)
+                    totals[0] += (beaten < scores.shape[1] - 1).sum()
+                    totals[1] += len(scores)
+        errors, seen = (sum_over_ranks(totals) if shared else totals).tolist()
+        if seen != passes * len(targets):
+            raise RuntimeError(f"The estimate saw {seen} examples, not {passes}×{len(targets)}.")
+        return errors
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Plain float32 without gradients. Autocast or TF32 would flip too many predictions."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with (
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        ):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(before)

@@ -1,0 +1,180 @@
+"""A network whose weights are θ = θ₀ + Bv (Li et al. 2018, arXiv:1804.08838)."""
+
+import copy
+from collections.abc import Callable
+from itertools import takewhile
+from typing import NamedTuple, TypeGuard
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from gengap._compat import FORWARD_HOOKS, ModuleWithHiddenParts, has_hooks
+from gengap.pacbayes.coding import Projector
+from gengap.pacbayes.proof._projectors import make_projector
+from gengap.pacbayes.proof._start import ModelFactory, build_start
+
+_ANY_LAYOUT = (nn.Conv2d, nn.MaxPool2d, nn.ReLU, nn.Flatten, nn.Linear)
+_FRONT_END_BATCH = 64
+
+
+class _Parts(NamedTuple):
+    network: nn.Module
+    basis: nn.Module
+    front_end: nn.Sequential
+    body: nn.Module
+
+
+class Subspace(ModuleWithHiddenParts):
+    """Any network, trained in a random subspace: `Subspace(lambda: Net(), k=1000)`.
+
+    The only parameter, and the whole state, is v, called `coordinates`. θ₀ and B are rebuilt from
+    the seed. The network runs in float32 and in eval mode.
+
+    Args:
+        model_factory: Builds the network; it runs under `seed`.
+        k: The subspace's dimension; None for all weights, with no projection.
+        projector: `dense` is exactly orthonormal and takes D·k numbers; `kronecker` takes O(D + k).
+
+    Attributes:
+        is_linear: Whether the network is a bare linear map of its features, and v its matrix.
+        rows: That matrix's number of rows, and otherwise 1.
+    """
+
+    def __init__(
+        self,
+        model_factory: ModelFactory,
+        k: int | None,
+        *,
+        projector: Projector = "kronecker",
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        network = build_start(model_factory, seed).float().eval().requires_grad_(False)
+        front_end, body = _split(network)
+        self.num_weights = sum(weight.numel() for weight in body.parameters())
+        basis = make_projector(projector, self.num_weights, k, seed)
+        self.hidden_parts = self._parts = _Parts(network, basis, front_end, body)
+        self.coordinates = nn.Parameter(torch.zeros(k or self.num_weights))
+
+        layers = list(body) if _is_plain_stack(body) else [body]
+        self._channels_last = all(type(layer) in _ANY_LAYOUT for layer in layers)
+        last = layers[-1]
+        self.is_linear = (
+            k is None and len(layers) == 1 and type(last) is nn.Linear and last.bias is None
+        ) and not has_hooks(last, FORWARD_HOOKS)
+        self.rows = len(self.start()[0]) if self.is_linear else 1
+        self._places = _places(body)
+        self._can_vmap = True
+        self.to(self.start()[0].device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.coordinates.device
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.scores(self._parts.front_end(inputs), self.coordinates)
+
+    @torch.no_grad()
+    def features(self, inputs: Tensor) -> Tensor:
+        """The output of the leading layers that have no parameters, which need run only once."""
+        front_end = self._parts.front_end
+        if not len(front_end):
+            return inputs
+        features = None
+        for start in range(0, len(inputs), _FRONT_END_BATCH):
+            part = front_end(inputs[start : start + _FRONT_END_BATCH].to(self.device, copy=True))
+            if features is None:
+                features = inputs.new_empty((len(inputs), *part.shape[1:]), dtype=part.dtype)
+            features[start : start + _FRONT_END_BATCH] = part
+        return inputs if features is None else features
+
+    def start(self) -> list[Tensor]:
+        """θ₀, one tensor for each parameter."""
+        return list(self._parts.body.parameters())
+
+    def project(self, coordinates: Tensor) -> Tensor:
+        """Bv."""
+        return self._parts.basis(coordinates)
+
+    def weights(self, coordinates: Tensor, scales: Tensor | None = None) -> dict[str, Tensor]:
+        """θ by parameter name, with Bv times one of the `scales` in each."""
+        start = dict(self._parts.body.named_parameters())
+        changes = self.project(coordinates).split([w.numel() for w in start.values()], dim=-1)
+        factors = coordinates.new_ones(len(start)) if scales is None else scales
+        return {
+            name: torch.addcmul(weight, change.view(weight.shape), factor)
+            for (name, weight), change, factor in zip(start.items(), changes, factors, strict=True)
+        }
+
+    @torch.no_grad()
+    def network(self, coordinates: Tensor, scales: Tensor | None = None) -> nn.Module:
+        """An ordinary copy of the network, at one v."""
+        network = copy.deepcopy(self._parts.network)
+        weights = self.weights(coordinates, scales).values()
+        for parameter, weight in zip(network.parameters(), weights, strict=True):
+            parameter.copy_(weight)
+        return network.requires_grad_()
+
+    def scores(self, features: Tensor, coordinates: Tensor, scales: Tensor | None = None) -> Tensor:
+        """The class scores of a batch under one v."""
+        if self._channels_last and features.ndim == 4:
+            # Pooling is several times faster so, but a user's own `view` could not take it.
+            features = features.to(memory_format=torch.channels_last, copy=True)
+        return self._run(features, self.weights(coordinates, scales))
+
+    def example_scores(self, example: Tensor, weights: dict[str, Tensor]) -> Tensor:
+        return self._run(example[None], weights)[0]
+
+    def scores_for_each(self, features: Tensor, coordinates: Tensor, scales: Tensor) -> Tensor:
+        """The class scores of each example under a v of its own."""
+        return self.map_examples(
+            lambda example, v: self.example_scores(example, self.weights(v, scales)),
+            features,
+            coordinates,
+        )
+
+    def map_examples(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
+        """Apply `function` to each example, all at once where the network allows it."""
+        if self._can_vmap:
+            try:
+                return vmap(function)(*batches)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError:  # Recurrent layers and branches on values cannot be vectorised.
+                self._can_vmap = False
+        return torch.stack([function(*example) for example in zip(*batches, strict=True)])
+
+    def _run(self, features: Tensor, weights: dict[str, Tensor]) -> Tensor:
+        placed = {place: weights[name] for place, name in self._places.items()}
+        return functional_call(self._parts.body, placed, features, tie_weights=False)
+
+
+def _split(network: nn.Module) -> tuple[nn.Sequential, nn.Module]:
+    """The leading layers that have no parameters, and the rest."""
+    if not _is_plain_stack(network):
+        return nn.Sequential(), network
+    layers = list(network)
+    count = len(list(takewhile(lambda layer: not list(layer.parameters()), layers)))
+    return nn.Sequential(*layers[:count]), nn.Sequential(*layers[count:])
+
+
+def _places(network: nn.Module) -> dict[str, str]:
+    """Each place that holds a parameter, with that parameter's first name.
+
+    torch's own tying fails to restore a layer that appears twice.
+    """
+    names = {id(weight): name for name, weight in network.named_parameters()}
+    return {
+        place: names[id(weight)]
+        for path, module in network.named_modules()
+        for place, weight in module.named_parameters(path, recurse=False, remove_duplicate=False)
+    }
+
+
+def _is_plain_stack(network: nn.Module) -> TypeGuard[nn.Sequential]:
+    return (
+        getattr(network.forward, "__func__", None) is nn.Sequential.forward
+        and not list(network.parameters(recurse=False))
+        and not has_hooks(network, FORWARD_HOOKS)
+    )

@@ -1,0 +1,137 @@
+"""What is to be certified: a way to build the network, and the examples."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from scipy.stats import binom
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from gengap._batches import is_pair, read_tensor_pairs
+from gengap._errors import GengapError
+from gengap.pacbayes.proof._start import ModelFactory
+
+Pair = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A network's factory and its examples, with what choosing them costs.
+
+    Attributes:
+        charges: Nats for what was chosen outside the design: the architecture, the preprocessing.
+        assumptions: What the certificate assumes about those.
+        label_noise: The exact fraction of the training labels that was redrawn.
+    """
+
+    model_factory: ModelFactory
+    train: Pair
+    test: Pair | None
+    charges: Mapping[str, float]
+    assumptions: Sequence[str]
+    data_free_buffers: Sequence[str] = ()
+    label_noise: float = 0.0
+    fingerprints: dict[str, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        splits = {"train": self.train, "test": self.test}
+        found = {name: _fingerprint(split) for name, split in splits.items() if split}
+        object.__setattr__(self, "fingerprints", found)
+
+    def all_charges(self) -> dict[str, float]:
+        if not 0 < self.label_noise < 1:
+            return dict(self.charges)
+        # Redrawing exactly m labels is redrawing each independently, given that m come up. So the
+        # bound fails with at most its i.i.d. probability over P(m), and paying ln 1/P(m) mends it.
+        n = len(self.train[1])
+        chance = binom.logpmf(round(self.label_noise * n), n, self.label_noise)
+        return {**self.charges, "exact_label_noise": -float(chance)}
+
+
+def user_task(
+    factory: ModelFactory,
+    data: Pair | Dataset,
+    test_data: Pair | Dataset | None,
+    architecture_bits: float,
+    data_free_buffers: Sequence[str],
+) -> Task:
+    if not 0 <= architecture_bits < math.inf:
+        raise GengapError(f"architecture_bits is {architecture_bits}. Give 0 or more.")
+    assumption = "The architecture, its start weights and the preprocessing " + (
+        f"have a word of {architecture_bits:g} bits in a code that owes nothing to the data."
+        if architecture_bits
+        else "owe nothing to the data."
+    )
+    train = _read(data)
+    _warn_of_copies(train[0])
+    return Task(
+        factory,
+        train,
+        None if test_data is None else _read(test_data),
+        {"architecture": architecture_bits * math.log(2)},
+        [assumption],
+        [data_free_buffers] if isinstance(data_free_buffers, str) else data_free_buffers,
+    )
+
+
+def _warn_of_copies(inputs: Tensor) -> None:
+    """Only a warning, since independent examples repeat too if their values are few."""
+    distinct = len({hash(row.tobytes()) for row in inputs.numpy()})
+    if distinct < 0.95 * len(inputs):
+        warnings.warn(
+            f"Only {distinct} of the {len(inputs)} inputs are distinct. If examples were copied, "
+            "as by oversampling, they are not independent and the certificate is void.",
+            stacklevel=4,
+        )
+
+
+def _read(data: Pair | Dataset) -> Pair:
+    """Every example once, as tensors on the CPU."""
+    if isinstance(data, DataLoader | IterableDataset):
+        raise GengapError(
+            f"A {type(data).__name__} may drop, repeat or reorder examples, and a certificate "
+            "needs each exactly once. Pass a Dataset (loader.dataset), or (inputs, targets)."
+        )
+    if not isinstance(data, Dataset) and not is_pair(data):
+        raise GengapError("Cannot read the data. Pass tensors (inputs, targets), or a Dataset.")
+    with torch.random.fork_rng(devices=[]):
+        examples = _concatenated(data)
+        if isinstance(data, Dataset) and not all(map(torch.equal, examples, _concatenated(data))):
+            raise GengapError(
+                "The data set gives other examples when it is read again. A certificate needs the "
+                "examples themselves: remove random augmentation."
+            )
+    return examples
+
+
+def _concatenated(data: Pair | Dataset) -> Pair:
+    try:
+        parts = [torch.cat(part) for part in zip(*read_tensor_pairs(data), strict=True)]
+    except (TypeError, RuntimeError) as error:
+        raise GengapError(
+            f"The data set's items cannot be stacked ({error}). Let each be (tensor, class)."
+        ) from error
+    if not parts:
+        raise GengapError("The data is empty. Give at least one example.")
+    inputs, targets = (part.detach().cpu() for part in parts)
+    if targets.ndim != 1 or targets.is_floating_point():
+        raise GengapError(
+            f"The targets are {targets.dtype} of shape {tuple(targets.shape)}. Give one whole "
+            "number, the class, for each example."
+        )
+    inputs = inputs.float() if inputs.is_floating_point() else inputs
+    if not inputs.isfinite().all():
+        raise GengapError("The inputs hold NaN or infinity. Remove or fill in those values.")
+    return inputs, targets.long()
+
+
+def _fingerprint(examples: Pair) -> str:
+    digest = hashlib.sha256()
+    for tensor in examples:
+        digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.contiguous().numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,6 @@
+"""The schema that validates a run's settings."""
+
+from ._callbacks import CallbackConfig
+from ._run import RunConfig, WandbConfig
+from ._schema import parse
+from ._training import TrainerConfig

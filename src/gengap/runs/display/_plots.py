@@ -1,0 +1,73 @@
+"""The plots in a run's folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gengap._files import write_atomically
+from gengap.fisher import Spectrum
+from gengap.runs.display._style import paper_style, render
+from gengap.runs.store import Row
+
+SPECTRUM_FILE = "spectrum.safetensors"
+# Normalised eigenvalues below this are rounding noise, and add nothing to the ED for any real n.
+_FLOOR = 1e-12
+_PANELS = {
+    "Loss": {"train_loss": "training"},
+    "Error": {"train_error": "training", "test_error": "test"},
+    "Local ED / d": {"local_ed_normalized": "local ED / d"},
+}
+
+
+def _normalized(spectrum: Spectrum) -> np.ndarray:
+    return spectrum.eigenvalues().numpy() * (spectrum.num_parameters / spectrum.trace)
+
+
+def log_histogram(spectrum: Spectrum) -> tuple[np.ndarray, np.ndarray]:
+    """Counts and edges over log10 of the normalised eigenvalues; the first bin holds the zeros."""
+    return np.histogram(np.log10(np.maximum(_normalized(spectrum), _FLOOR)), bins=64)
+
+
+@paper_style()
+def plot_spectrum(spectrum: Spectrum, kappa: float, path: Path) -> None:
+    values = _normalized(spectrum)
+    ends = (1, len(values), 500)
+    ranks = np.union1d(np.geomspace(*ends, dtype=int), np.linspace(*ends, dtype=int))
+    figure = Figure(figsize=(4.5, 3))
+    axes = figure.subplots()
+    axes.semilogy(ranks, np.maximum(values[ranks - 1], _FLOOR / 10), label="K-FAC Fisher")
+    axes.axhline(
+        1 / kappa, color="0.4", linestyle="--", label="1/κ: those below add little to the ED"
+    )
+    axes.set(xlabel=f"Rank (d = {len(values):,})", ylabel="Eigenvalue / mean eigenvalue")
+    axes.set_ylim(bottom=max(_FLOOR, axes.get_ylim()[0]))
+    axes.legend()
+    write_atomically(path, render(figure, "png"))
+
+
+@paper_style()
+def plot_history(history: Sequence[Row], path: Path) -> None:
+    panels = [
+        (stage, label, curves)
+        for stage in dict.fromkeys(row["stage"] for row in history)
+        for label, curves in _PANELS.items()
+        if any(row["stage"] == stage and row.keys() & curves for row in history)
+    ]
+    if not panels:
+        return
+    figure = Figure(figsize=(2.8 * len(panels), 2.5))
+    for axes, (stage, label, curves) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+    ):
+        for key, name in curves.items():
+            rows = [row for row in history if row["stage"] == stage and key in row]
+            marker = "o" if len(rows) < 15 else ""
+            axes.plot([r["epoch"] for r in rows], [r[key] for r in rows], marker=marker, label=name)
+        axes.set(title=stage, xlabel="Epoch", ylabel=label)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        if len(curves) > 1:
+            axes.legend()
+    write_atomically(path, render(figure, "png"))

@@ -1,0 +1,167 @@
+"""Runs a job's ranks as child processes, so that no crash takes a sweep with it.
+
+The supervisor owns the signals: it passes them on, waits for the ranks, and records how the run
+ended. It never computes, so each job can be forked from it with the imports and the data in place.
+"""
+
+import errno
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from pytorch_lightning.utilities import disable_possible_user_warnings
+
+from gengap._compat import load_compiler
+from gengap._errors import GengapError
+from gengap.runs._signals import STOP_NOW, TIME_LIMIT, Interrupted, listen_for_signals
+from gengap.runs.launch._job import Job, work
+from gengap.runs.launch._placement import Placement, place, set_up_rank
+from gengap.runs.store import Status, close_abandoned
+
+_SECONDS_TO_STOP = 15
+_SECONDS_TO_END_THE_EPOCH = 75  # SLURM warns 120 seconds ahead.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`signal_number` is the signal that the supervisor got, for its caller to act on."""
+
+    status: Status
+    error: str = ""
+    signal_number: int | None = None
+
+
+def execute(job: Job) -> Outcome:
+    config = job.config
+    placement = place(config.trainer, config.run_dir.name)
+    with suppress(Exception):  # The job meets the same error, and records it.
+        _ = config.data.load().fingerprint
+    load_compiler()
+    gc.freeze()  # Spares each job the collector's walks over torch's objects.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    reports, report_end = context.Pipe(duplex=False)
+    ranks = [
+        context.Process(target=_rank_main, args=(job, placement, rank, report_end))  # type: ignore[attr-defined]
+        for rank in placement.ranks
+    ]
+    with _noting_signals() as received, reports, report_end:
+        for process in ranks:
+            process.start()
+        codes = _wait_for(ranks, received)
+        outcome = _outcome(codes, reports, received)
+        if 0 in placement.ranks:
+            placement.rendezvous.unlink(missing_ok=True)
+            if outcome.status != "finished":
+                close_abandoned(config.run_dir, outcome.status, outcome.error)
+    return outcome
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    received: list[int] = []
+    earlier = {
+        number: signal.signal(number, lambda number, frame: received.append(number))
+        for number in (*STOP_NOW, TIME_LIMIT)
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _wait_for(ranks: Sequence[BaseProcess], received: list[int]) -> list[int]:
+    """The exit codes of the ranks that failed; 1 for those that had to be killed here."""
+    deadline, passed_on, killed = float("inf"), 0, set()
+    while alive := [process for process in ranks if process.is_alive()]:
+        now = time.monotonic()
+        for number in received[passed_on:]:
+            patient = number == TIME_LIMIT
+            deadline = min(
+                deadline, now + (_SECONDS_TO_END_THE_EPOCH if patient else _SECONDS_TO_STOP)
+            )
+            passed_on += 1
+            _send(number, alive)
+        if any(process.exitcode for process in ranks):  # The others would wait for it for ever.
+            deadline = min(deadline, now + _SECONDS_TO_STOP)
+        if now > deadline:
+            killed.update(alive)
+            _send(signal.SIGKILL, alive)
+        wait([process.sentinel for process in alive], timeout=0.1)
+    return [1 if process in killed else process.exitcode for process in ranks if process.exitcode]
+
+
+def _send(number: int, processes: Sequence[BaseProcess]) -> None:
+    for process in processes:
+        if process.pid:
+            os.kill(process.pid, number)
+
+
+def _outcome(codes: list[int], reports: Connection, received: list[int]) -> Outcome:
+    # The time limit outranks the SIGTERM that may follow it: the job still has to be requeued.
+    number = TIME_LIMIT if TIME_LIMIT in received else next(iter(received), None)
+    if not codes:
+        return Outcome("finished", signal_number=number)
+    if number is not None:
+        return Outcome("interrupted", str(Interrupted(number)), number)
+    if (code := min(codes)) < 0:
+        cause = signal.Signals(-code).name
+        hint = ", perhaps for lack of memory" if cause == "SIGKILL" else ""
+        return Outcome("failed", f"Killed by {cause}{hint}. Repeat the command to go on.")
+    # The first report is the cause; later ones are the other ranks losing their connection.
+    return reports.recv() if reports.poll() else Outcome("failed", f"Exited with status {code}.")
+
+
+def _rank_main(job: Job, placement: Placement, rank: int, reports: Connection) -> None:
+    try:
+        listen_for_signals()
+        threading.Thread(target=_die_with_supervisor, daemon=True).start()
+        _quieten_lightning()
+        work(job, set_up_rank(job.config.trainer, placement, rank, job.gpus))
+    except Interrupted as interruption:
+        reports.send(Outcome("interrupted", str(interruption)))
+        sys.exit(1)
+    except Exception as error:
+        reports.send(Outcome("failed", _explain(error, job.config.run_dir)[:4000]))
+        sys.exit(1)
+
+
+def _explain(error: Exception, run_dir: Path) -> str:
+    if isinstance(error, GengapError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"No room to write {run_dir} ({error.strerror}). Free some space and repeat the "
+            "command; the run goes on from its last checkpoint."
+        )
+    if isinstance(error, PermissionError | NotADirectoryError):
+        return f"Cannot use {error.filename} ({error.strerror}). Check data.root and output_dir."
+    traceback.print_exception(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def _die_with_supervisor() -> None:
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
+        os._exit(1)
+
+
+def _quieten_lightning() -> None:
+    """Its banners and tips are about a Trainer that the user never sees."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    disable_possible_user_warnings()
+    warnings.filterwarnings("ignore", message=".isinstance.treespec, LeafSpec")

@@ -1,0 +1,74 @@
+"""The `subspace` and `certify` stages."""
+
+from pathlib import Path
+
+import torch
+
+from gengap._errors import GengapError
+from gengap.data import Batches, Examples
+from gengap.pacbayes.fit import Certification, Objective, SubspaceObjective
+from gengap.runs.certificates import certificate_metrics, make_task
+from gengap.runs.stages._fit import fit
+from gengap.runs.stages._run import Run
+from gengap.runs.store import checkpoint_path, read_checkpoint
+from gengap.training import ErrorRates, ObjectiveModule
+
+
+def certify(run: Run) -> None:
+    """The run's errors are those of its last network here, unless `train` has filled them in."""
+    config, options = run.config, run.config.pacbayes
+    assert options is not None
+    with run.timed("features"):
+        task = make_task(run.record.config, run.data)
+        certification = Certification(task, options.build(), config.seed, run.device)
+    problem = certification.problem
+
+    def minimise(objective: Objective) -> dict[str, float]:
+        assert problem.test is not None
+        module, examples = ObjectiveModule(objective).to(run.device), Examples(*objective.examples)
+        stage = "subspace" if isinstance(objective, SubspaceObjective) else "posterior"
+        if stage == "subspace":
+            # A checkpoint's v means nothing under another θ₀ or B, so it carries their probes.
+            module.register_buffer("probes", torch.tensor(list(problem.probes.values())))
+        errors = ErrorRates(examples, Examples(*problem.test), config.trainer.evaluate_every)
+        if stage == "subspace" and options.start_from:
+            _take_first_stage(module, Path(options.start_from))
+        else:
+            batches = Batches(examples, objective.schedule.batch_size, config.seed)
+            fit(run, module, stage, objective.schedule.epochs, batches=batches, callbacks=[errors])
+        if stage == "posterior":
+            run.printer.say("Counting the errors for the certificate.")
+        return {} if "certify" in config.stages else errors.measure(module)
+
+    if "certify" in config.stages:
+        with run.timed("certificate"):
+            certified = certification.certify(minimise, shared=True)
+        if run.is_lead:
+            certified.save_weights(run.folder)
+        certificate = certified.certificate
+        run.record.certificate = certificate.to_record()
+        run.record.metrics |= certificate_metrics(certificate)
+        assert certificate.test_error is not None
+        errors = {"train_error": certificate.empirical_risk, "test_error": certificate.test_error}
+    else:
+        errors = minimise(certification.subspace_objective())
+    if "train" not in config.stages:
+        run.record_errors(**errors)
+        run.record.metrics["num_parameters"] = problem.subspace.num_weights
+
+
+def _take_first_stage(module: ObjectiveModule, path: Path) -> None:
+    """Take v from the checkpoint of a first stage in the same subspace."""
+    file = checkpoint_path(path, "subspace") if path.is_dir() else path
+    if not file.is_file():
+        raise GengapError(
+            f"pacbayes.start_from: there is no {file}. Name a run that trained its first stage."
+        )
+    state, own = read_checkpoint(file)["state_dict"], module.get_buffer("probes").cpu()
+    probes, v = state.get("probes"), state.get("objective.subspace.coordinates")
+    if probes is None or v is None or not torch.allclose(probes, own, rtol=1e-4, atol=1e-4):
+        raise GengapError(
+            "The checkpoint is not that of a first stage in this subspace. Use the model, "
+            "seed, pacbayes.k and pacbayes.projector that it was trained with."
+        )
+    module.objective.subspace.load_state_dict({"coordinates": v})

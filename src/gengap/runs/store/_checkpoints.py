@@ -1,0 +1,53 @@
+"""Lightning's checkpoints, written atomically and read without running code."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins import TorchCheckpointIO
+
+from gengap._errors import GengapError
+from gengap._files import write_atomically
+
+CHECKPOINT_FORMAT = 2
+# Format 1 had other names for two parameters of the quantised posterior.
+_RENAMED = {"objective.posterior.pull": "linear", "objective.posterior.stiffness": "quadratic"}
+
+
+def checkpoint_path(run_dir: Path, stage: str) -> Path:
+    return run_dir / "checkpoints" / f"{stage}.ckpt"
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Lightning's dictionary. Its key `gengap` holds `format`, `epoch` and `done`."""
+    content = path.read_bytes()
+    try:
+        checkpoint = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        version = checkpoint["gengap"]["format"]
+    except Exception as error:  # Damaged bytes can raise anything.
+        raise GengapError(
+            f"{path} is damaged or not a gengap checkpoint. Restore it, or start the run again "
+            "with fresh=true."
+        ) from error
+    if version not in (1, CHECKPOINT_FORMAT):
+        raise GengapError(
+            f"{path} has format {version}, and this gengap reads format {CHECKPOINT_FORMAT}. "
+            "Upgrade gengap."
+        )
+    state = checkpoint["state_dict"]
+    for old in _RENAMED.keys() & state.keys():
+        state[f"objective.posterior.{_RENAMED[old]}"] = state.pop(old)
+    return checkpoint
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
+        write_atomically(Path(path), content.getvalue())
+
+    def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))

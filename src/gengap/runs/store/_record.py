@@ -1,0 +1,66 @@
+"""`result.json`, the record of a run."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+
+from gengap._errors import GengapError
+from gengap._files import write_atomically
+
+RECORD_FILE = "result.json"
+# The version of the whole run folder: this record, the history, and the names of its files.
+FORMAT = 1
+
+Status = Literal["running", "finished", "interrupted", "failed"]
+
+
+class Record(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="allow")
+
+    format: int = FORMAT
+    status: Status
+    error: str | None = None
+    config: dict[str, Any]
+    metrics: dict[str, int | float | None] = {}
+    effective_dimension: dict[str, Any] | None = None
+    certificate: dict[str, Any] | None = None
+    provenance: dict[str, Any] = {}
+
+    @classmethod
+    def read(cls, run_dir: Path) -> "Record":
+        path = run_dir / RECORD_FILE
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] == FORMAT:
+                return cls.model_validate(stored)
+        except FileNotFoundError:
+            raise GengapError(
+                f"{run_dir} holds no {RECORD_FILE}. Name the folder of one run."
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            raise GengapError(
+                f"{path} cannot be read ({cause}). Restore it, or run again with fresh=true."
+            ) from error
+        raise GengapError(
+            f"{path} has format {stored['format']!r}, and this gengap reads format {FORMAT}. "
+            "Upgrade gengap."
+        )
+
+    def write(self, run_dir: Path) -> None:
+        text = json.dumps(self.model_dump(), indent=2, allow_nan=False, ensure_ascii=False)
+        write_atomically(run_dir / RECORD_FILE, text + "\n")
+
+
+def error_metrics(
+    train_error: float, test_error: float, noise: float, classes: int
+) -> dict[str, float]:
+    """`train_error` is on the labels trained on, so the gap is to equally noisy test labels."""
+    noisy_test_error = (1 - noise) * test_error + noise * (classes - 1) / classes
+    return {
+        "train_error": train_error,
+        "test_error": test_error,
+        "generalization_gap": noisy_test_error - train_error,
+    }

@@ -1,0 +1,30 @@
+"""A certificate's bound from its terms, by the formulas in the manual and SciPy's own solvers."""
+
+import math
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.stats import binom, entropy
+
+
+def invert_kl(risk, budget):
+    return brentq(lambda p: entropy([risk, 1 - risk], [p, 1 - p]) - budget, risk, 1 - 1e-12)
+
+
+def bound_from_terms(certificate):
+    n, delta, draws = certificate["n"], certificate["delta"], certificate["counts"]["draws"]
+    errors = certificate["counts"]["errors"] + math.ceil(draws / 20_000)
+    cost = certificate["kl"] + sum(certificate["charges"].values())
+    if certificate["inequality"] == "occam":
+
+        def log_tail(p):
+            return np.logaddexp.reduce(binom.logpmf(range(errors + 1), n, p))
+
+        return brentq(lambda p: log_tail(p) - math.log(delta) + cost, errors / n, 0.999)
+    risk = invert_kl(errors / draws, math.log(2 * 1024 / (delta / 2)) / draws)
+    cost -= math.log(delta / 2)
+    if certificate["inequality"] == "maurer":
+        return invert_kl(risk, (cost + math.log(2 * math.sqrt(n))) / n)
+    alpha, gamma = 1.0001, np.geomspace(1, 100 * n, 200_000)
+    x = risk + alpha / gamma * (cost + 2 * np.log(np.log(alpha**2 * gamma) / math.log(alpha)))
+    return ((1 - np.exp(-x * gamma / n)) / (1 - np.exp(-gamma / n))).min()
