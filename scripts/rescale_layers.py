@@ -20,7 +20,7 @@ import gengap
 from gengap._seeds import derive_seed
 from gengap.measures import baseline_measures
 from gengap.runs.config import RunConfig, parse
-from gengap.runs.store import stored_data
+from gengap.runs.store import stored_data, stored_model
 
 
 @torch.no_grad()
@@ -39,7 +39,7 @@ def main() -> None:
     data = stored_data(settings.data.model_dump(), settings.seed)
     examples = (data.train.inputs, data.train.targets)
     torch.manual_seed(derive_seed(settings.seed, "start weights"))
-    start = settings.model.build(data.input_shape, data.num_classes)
+    start = stored_model(settings.model.model_dump(), data.input_shape, data.num_classes)
     trained = copy.deepcopy(start)
     trained.load_state_dict(load_file(run_dir / "weights.safetensors"))
 

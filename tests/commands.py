@@ -15,6 +15,7 @@ from pathlib import Path
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["gengap.cli._run", "gengap.runs.launch", "tests.commands"])
 
+PATIENCE = float(os.environ.get("GENGAP_TEST_SECONDS", 900))
 # A run that takes a fraction of a second.
 TINY = ("data=digits", "model.width=8", "trainer.max_epochs=2")
 
@@ -58,7 +59,7 @@ class Command:
         return self._process.exitcode
 
     def wait(self):
-        self._process.join(900)
+        self._process.join(PATIENCE)
         assert self.code is not None, self.output
         return self
 
@@ -96,7 +97,7 @@ def record(run_dir: Path):
     return json.loads((run_dir / "result.json").read_text())
 
 
-def wait_until(condition, seconds=900, pause=0.01):
+def wait_until(condition, seconds=PATIENCE, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"

@@ -6,3 +6,5 @@ accelerator: auto # cpu or gpu
 devices: 1 # more than one trains with DDP
 threads: null # for each device; null shares out the cores
 jobs_per_gpu: 1 # for hydra/launcher=local
+num_nodes: 1 # each with that many devices, under srun or torchrun
+in_process: false # true runs the job in the calling process, for a debugger

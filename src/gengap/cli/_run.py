@@ -82,7 +82,8 @@ def _resolved(config: DictConfig) -> dict[Any, Any]:
 
 def run_alone(config: dict[Any, Any], weights_from: Path | None = None) -> None:
     from gengap.runs.config import RunConfig, parse
-    from gengap.runs.launch import Job, execute
+    from gengap.runs.launch import execute
+    from gengap.runs.stages import Job
 
     run = parse(RunConfig, config)
     outcome = execute(Job(run, weights_from=weights_from))
@@ -97,7 +98,8 @@ def run_alone(config: dict[Any, Any], weights_from: Path | None = None) -> None:
 
 def _job_of_sweep(config: DictConfig) -> None:
     from gengap.runs.config import RunConfig, parse
-    from gengap.runs.launch import Job, Outcome, execute
+    from gengap.runs.launch import Outcome, execute
+    from gengap.runs.stages import Job
 
     hydra_config = HydraConfig.get()
     job_dir = Path(hydra_config.runtime.output_dir)

@@ -1,4 +1,5 @@
 from ._batches import Batches as Batches
+from ._batches import shard_of_examples as shard_of_examples
 from ._download import FOLDERS as FOLDERS
 from ._download import download as download
 from ._examples import DataSplits as DataSplits

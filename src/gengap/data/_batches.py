@@ -5,9 +5,12 @@ from collections.abc import Iterator
 
 import torch
 
+from gengap._batches import Shard
 from gengap._ranks import rank, world_size
 from gengap._seeds import derive_seed
 from gengap.data._examples import Examples
+
+_MEASURED_AT_ONCE = 500
 
 
 class Batches:
@@ -49,3 +52,9 @@ class Batches:
         for batch in order.split(self.batch_size):
             indices = batch[share]
             yield inputs.index_select(0, indices), targets.index_select(0, indices)
+
+
+def shard_of_examples(examples: Examples) -> Shard:
+    """This rank's share of `examples` for measuring: in order, and without augmentation."""
+    batches = Batches(examples, _MEASURED_AT_ONCE * world_size())
+    return Shard(lambda: (batch for batch in batches if len(batch[1])), len(examples))

@@ -1,6 +1,7 @@
 """LightningModules and callbacks."""
 
-from ._callbacks import BaselineMeasures, FisherSpectrum, LocalEffectiveDimension
+from ._baselines import BaselineMeasures
+from ._callbacks import FisherSpectrum, LocalEffectiveDimension
 from ._classifier import Classifier
 from ._metrics import ErrorRates
 from ._objective import ObjectiveModule

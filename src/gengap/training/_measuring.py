@@ -20,7 +20,7 @@ from gengap._batches import Shard, shard_of
 from gengap._compat import before_batch_transfer
 from gengap._errors import GengapError
 from gengap._ranks import world_size
-from gengap.data import Batches
+from gengap.data import Batches, shard_of_examples
 from gengap.fisher import Spectrum, check_options, fisher_spectrum
 from gengap.training._inputs import watch_inputs
 from gengap.training._metrics import publish
@@ -125,13 +125,14 @@ class MeasuringCallback(pl.Callback):
         return fisher_spectrum(network, shard, distributed=world_size() > 1, **self._options)
 
     def _shard(self, module: pl.LightningModule, trainer: pl.Trainer | None) -> Shard:
-        if trainer is None:
-            return shard_of(self._data, same_on_every_rank=True)
-        given = self._data is not None
-        data = self._data if given else trainer.train_dataloader
+        given = self._data is not None or trainer is None
+        data = self._data if given or trainer is None else trainer.train_dataloader
         if isinstance(data, Batches):
-            data = (data.examples.inputs, data.examples.targets)
-        shard = shard_of(data, same_on_every_rank=given)
+            shard = shard_of_examples(data.examples)
+        else:
+            shard = shard_of(data, same_on_every_rank=given)
+        if trainer is None:
+            return shard
 
         def as_training_sees_it(batch: Any) -> Any:
             batch = trainer.precision_plugin.convert_input(batch)

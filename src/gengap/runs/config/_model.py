@@ -1,13 +1,11 @@
 """The `model` group of the config."""
 
-import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
-from torch import nn
 
-from gengap.models import MLP, Architecture, LeNet
-from gengap.runs.config._schema import Section
+from gengap.models import Architecture
+from gengap.runs.config._schema import Section, TargetSection
 
 
 class MLPConfig(Section):
@@ -25,16 +23,9 @@ class MLPConfig(Section):
             )
         return self
 
-    def build(self, input_shape: tuple[int, ...], num_classes: int) -> nn.Module:
-        widths = self.width if isinstance(self.width, tuple) else (self.width,) * self.depth
-        return MLP(math.prod(input_shape), widths, num_classes, self.bias)
-
 
 class LeNetConfig(Section):
     name: Literal["lenet"]
-
-    def build(self, input_shape: tuple[int, ...], num_classes: int) -> nn.Module:
-        return LeNet(input_shape, num_classes)
 
 
 class LayersConfig(Section):
@@ -46,8 +37,11 @@ class LayersConfig(Section):
         Architecture(self.architecture)
         return self
 
-    def build(self, input_shape: tuple[int, ...], num_classes: int) -> nn.Module:
-        return Architecture(self.architecture).build(input_shape, num_classes)
+
+class CustomModelConfig(TargetSection):
+    name: Literal["custom"]
 
 
-ModelConfig = Annotated[MLPConfig | LeNetConfig | LayersConfig, Field(discriminator="name")]
+ModelConfig = Annotated[
+    MLPConfig | LeNetConfig | LayersConfig | CustomModelConfig, Field(discriminator="name")
+]

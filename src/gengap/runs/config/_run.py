@@ -54,7 +54,7 @@ class RunConfig(Section):
                 "The pacbayes settings go with the stages certify and subspace. Set both, as in "
                 "pacbayes=default 'stages=[train,certify]', or neither."
             )
-        if self.pacbayes:
+        if self.pacbayes and self.model.name != "custom":
             stored_architecture(self.model.model_dump())
         unused = {
             "callbacks=none": self.callbacks,

@@ -19,6 +19,12 @@ class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class TargetSection(Section):
+    """A part that names code by `_target_`. Its other keys are that code's arguments."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+
+
 SectionT = TypeVar("SectionT", bound=Section)
 
 

@@ -37,3 +37,5 @@ class TrainerConfig(Section):
     devices: PositiveInt
     threads: PositiveInt | None
     jobs_per_gpu: PositiveInt
+    num_nodes: PositiveInt = 1
+    in_process: bool = False

@@ -27,8 +27,8 @@ from pytorch_lightning.utilities import disable_possible_user_warnings
 from gengap._compat import load_compiler
 from gengap._errors import GengapError
 from gengap.runs._signals import STOP_NOW, TIME_LIMIT, Interrupted, listen_for_signals
-from gengap.runs.launch._job import Job, work
 from gengap.runs.launch._placement import Placement, place, set_up_rank
+from gengap.runs.stages import Job, work
 from gengap.runs.store import Status, close_abandoned
 
 _SECONDS_TO_STOP = 15

@@ -6,11 +6,11 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import Checkpoint
-from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from gengap._ranks import sum_over_ranks, world_size
+from gengap._ranks import sum_over_ranks
 from gengap._seeds import derive_seed
 from gengap.data import Batches
+from gengap.runs._devices import lightning_placement
 from gengap.runs._signals import TIME_LIMIT, Interrupted, listen_for_signals, stop_after_epoch
 from gengap.runs.display import EpochProgress
 from gengap.runs.stages._run import Run
@@ -43,13 +43,11 @@ def fit(
     if stored and stored["gengap"]["done"]:
         module.load_state_dict(stored["state_dict"])
     elif epochs:
+        placement = lightning_placement(run.device)
+        placement["plugins"].append(AtomicCheckpointIO())
         trainer = pl.Trainer(
             max_epochs=epochs,
-            accelerator=run.device.type,
-            devices=world_size(),
-            strategy="ddp" if world_size() > 1 else "auto",
-            # Naming the environment keeps Lightning from acting on SLURM's variables and signals.
-            plugins=[AtomicCheckpointIO(), LightningEnvironment()],
+            **placement,
             callbacks=[*callbacks, saver],
             use_distributed_sampler=False,
             logger=False,

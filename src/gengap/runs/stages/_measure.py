@@ -5,12 +5,11 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from gengap._batches import shard_of
 from gengap._errors import GengapError
 from gengap._ranks import world_size
 from gengap._seeds import derive_seed
 from gengap.bounds import effective_dimension_bound, kappa
-from gengap.data import random_subset
+from gengap.data import Batches, random_subset, shard_of_examples
 from gengap.fisher import Spectrum
 from gengap.measures.effective_dimension import local_effective_dimension
 from gengap.runs.config import CallbackConfig
@@ -33,7 +32,7 @@ class Measurement:
                     f"{len(examples)}. Lower it, or set it to null for all."
                 )
             examples = random_subset(examples, config.examples)
-        self._data = (examples.inputs, examples.targets)
+        self._data = Batches(examples, run.config.data.batch_size)
         self._options: dict[str, Any] = {
             "fisher": config.fisher,
             "backend": config.backend,
@@ -86,7 +85,7 @@ class Measurement:
         with self._run.timed("measure"):
             ball = local_effective_dimension(
                 module,
-                shard_of(self._data, same_on_every_rank=True),
+                shard_of_examples(self._data.examples),
                 *self._grid[0],
                 self._config.samples,
                 self._config.epsilon,

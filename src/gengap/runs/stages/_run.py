@@ -12,7 +12,15 @@ from gengap._ranks import rank
 from gengap._seeds import derive_seed
 from gengap.runs.config import RunConfig
 from gengap.runs.display import Printer, Tracker
-from gengap.runs.store import Record, Row, error_metrics, read_history, stored_data, write_history
+from gengap.runs.store import (
+    Record,
+    Row,
+    error_metrics,
+    read_history,
+    stored_data,
+    stored_model,
+    write_history,
+)
 
 
 class Run:
@@ -39,7 +47,9 @@ class Run:
     def new_model(self) -> nn.Module:
         """The configured network at its start weights, on the CPU."""
         torch.manual_seed(derive_seed(self.config.seed, "start weights"))
-        return self.config.model.build(self.data.input_shape, self.data.num_classes)
+        return stored_model(
+            self.record.config["model"], self.data.input_shape, self.data.num_classes
+        )
 
     def log(self, stage: str, epoch: int, metrics: Mapping[str, float]) -> None:
         """Add metrics to an epoch's row of the history."""

@@ -18,8 +18,9 @@ from ._record import RECORD_FILE as RECORD_FILE
 from ._record import Record as Record
 from ._record import Status as Status
 from ._record import error_metrics as error_metrics
-from ._stored_config import stored_architecture as stored_architecture
-from ._stored_config import stored_data as stored_data
-from ._stored_config import stored_splits as stored_splits
+from ._stored_data import stored_data as stored_data
+from ._stored_data import stored_splits as stored_splits
+from ._stored_model import stored_architecture as stored_architecture
+from ._stored_model import stored_model as stored_model
 from ._weights import load_weights as load_weights
 from ._weights import write_weights as write_weights

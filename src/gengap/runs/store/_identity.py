@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-OWN_DATA = ("folder", "idx", "npz")
+OWN_DATA = ("folder", "idx", "npz", "csv", "text")
 _INCIDENTAL = (
     "output_dir",
     "fresh",
@@ -11,6 +11,8 @@ _INCIDENTAL = (
     "data.download",
     "trainer.checkpoint_every",
     "trainer.jobs_per_gpu",
+    "trainer.stack",
+    "trainer.in_process",
 )
 
 

@@ -12,7 +12,9 @@ from gengap._ranks import rank, world_size
 from gengap.runs._slurm import slurm_job, was_requeued
 from gengap.runs.config import RunConfig
 from gengap.runs.display import Printer, Tracker, plot_history
-from gengap.runs.stages import Run, certify, train
+from gengap.runs.stages._certify import certify
+from gengap.runs.stages._run import Run
+from gengap.runs.stages._train import train
 from gengap.runs.store import (
     RECORD_FILE,
     Record,

@@ -1,6 +1,6 @@
 """Time gengap beside BackPACK, NNGeometry and curvlinops, and check that all four agree.
 
-    python scripts/benchmark_fisher.py --mnist DIR --cifar DIR --cache DIR
+    python benchmarks/fisher_speed.py --mnist DIR --cifar DIR --cache DIR
 
 Needs the `benchmark` extra. Exits with 1 if an effective dimension differs by more than 1e-4.
 """

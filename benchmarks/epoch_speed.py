@@ -1,6 +1,6 @@
 """Time an MNIST epoch (width 110, batch 50) beside stock Lightning with a torchvision loader.
 
-Usage: .venv/bin/python scripts/benchmark_epoch.py [MNIST_FOLDER]
+Usage: .venv/bin/python benchmarks/epoch_speed.py [MNIST_FOLDER]
 """
 
 import argparse

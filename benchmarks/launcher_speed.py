@@ -1,6 +1,6 @@
 """Time one CPU sweep with the serial and with the local launcher, from start to report.
 
-Usage: .venv/bin/python scripts/benchmark_launcher.py [OVERRIDE...]
+Usage: .venv/bin/python benchmarks/launcher_speed.py [OVERRIDE...]
 """
 
 import subprocess

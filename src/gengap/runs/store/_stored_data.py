@@ -1,4 +1,4 @@
-"""The data and the architecture that a record's `config` names.
+"""The data that a record's `config` names.
 
 This reads the plain JSON of the record's format, never the schema that validates commands, so
 that the schema can change without breaking a stored run. Running jobs go the same way.
@@ -8,9 +8,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from gengap._errors import GengapError
 from gengap.data import DataModule, DataSplits, data_root, load_data
-from gengap.models import Architecture
 
 _load_once = functools.lru_cache(maxsize=1)(load_data)
 _PREPARATION = ("batch_size", "label_noise", "train_size", "crop", "mean", "std")
@@ -25,17 +23,3 @@ def stored_splits(data: Mapping[str, Any]) -> DataSplits:
 def stored_data(data: Mapping[str, Any], seed: int) -> DataModule:
     """The examples as the network gets them."""
     return DataModule(stored_splits(data), seed=seed, **{key: data[key] for key in _PREPARATION})
-
-
-def stored_architecture(model: Mapping[str, Any]) -> Architecture:
-    """The network as a certificate names and charges it."""
-    if model["name"] != "mlp":
-        return Architecture("lenet" if model["name"] == "lenet" else model["architecture"])
-    if model["bias"]:
-        raise GengapError(
-            "The design code has no MLP with biases. Set model.bias=false, or write "
-            "model=layers 'model.architecture=linear 110 relu linear 110 relu output'."
-        )
-    width = model["width"]
-    widths = [width] * model["depth"] if isinstance(width, int) else width
-    return Architecture(" ".join(["mlp", *map(str, widths)]))
