@@ -64,9 +64,30 @@ def test_the_sentence_carries_every_caveat(change, words):
     assert re.search(words, describe_certificate(RECORD | change))
 
 
+def with_test_errors(errors):
+    counts = RECORD["counts"] | {"test_errors": errors}
+    return RECORD | {"error_bound": 0.1, "counts": counts, "test_error": errors / 100}
+
+
+def test_a_test_set_refutes_a_bound_only_beyond_chance():
+    def tail(errors):
+        return sum(math.comb(100, k) * 0.1**k * 0.9 ** (100 - k) for k in range(errors, 101))
+
+    assert tail(21) < 1e-3 < tail(20)
+    assert bounds.certificate_warnings(with_test_errors(0)) == []
+    assert bounds.certificate_warnings(with_test_errors(20)) == []
+    assert describe_certificate(with_test_errors(21)).startswith("WARNING: The test set REFUTES")
+
+
+def test_clean_test_labels_are_held_against_what_a_bound_on_noisy_ones_implies():
+    noisy = {"label_noise": 0.5, "error_bound": 0.5}  # So at most 0.1 on clean labels.
+    assert not bounds.certificate_warnings(with_test_errors(20) | noisy)
+    assert bounds.certificate_warnings(with_test_errors(21) | noisy)
+
+
 def test_a_newer_format_is_refused():
     with pytest.raises(GengapError, match="upgrade"):
-        bounds.certified_error(RECORD | {"format": 2})
+        bounds.certified_error(RECORD | {"format": 3})
 
 
 def test_intrinsic_dimension_is_the_smallest_k_that_reaches_nine_tenths():

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import yaml
@@ -167,3 +168,19 @@ def test_a_published_certificate_verifies(gengap, real_data, path):
     if not folder.exists():
         pytest.skip(f"needs {folder}")
     assert "Verified." in verify(gengap, path.parent, "--data-root", folder)
+
+
+def test_copied_rows_are_warned_of_and_refuted_by_the_command_and_the_verifier(gengap, tmp_path):
+    random = np.random.RandomState(0)
+    x, y = random.standard_normal((550, 100)) / 10, random.randint(2, size=550)
+    copies = np.arange(2000) % 50
+    np.savez(tmp_path / "d.npz", x_train=x[copies], y_train=y[copies], x_test=x[50:], y_test=y[50:])
+    own = ("data=npz", "data.root=d.npz", "model.depth=0", "pacbayes.k=null")
+    output = gengap(*SMALL, *own, "pacbayes.posterior.epochs=15")
+    (run,) = gengap.runs()
+    certificate = record(run)["certificate"]
+    assert (certificate["distinct_examples"], certificate["refuted"]) == (50, True)
+    checked = verify(gengap, run)
+    assert "Verified" not in checked
+    for text in (output, checked):
+        assert text.index("REFUTES") < text.index("Only 50 of the 2000") < text.index("With prob")

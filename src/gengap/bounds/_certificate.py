@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from gengap._errors import GengapError
+from gengap.bounds._doubts import certificate_warnings
 from gengap.bounds._inequalities import catoni, maurer, monte_carlo, occam
 
-CERTIFICATE_FORMAT = 1
+CERTIFICATE_FORMAT = 2
 
 
 def certified_error(certificate: Mapping[str, Any], best_of: int = 1) -> float:
@@ -38,8 +39,16 @@ def risk_limit(certificate: Mapping[str, Any], best_of: int = 1) -> float:
 
 
 def describe_certificate(certificate: Mapping[str, Any]) -> str:
-    """Which classifier errs at most how often, with what probability; then the test errors."""
+    """Any warnings, then the claim with the test errors, then what it assumes."""
     check_format(certificate)
+    lines = [f"WARNING: {warning}" for warning in certificate_warnings(certificate)]
+    lines.append(_claim(certificate))
+    if assumptions := certificate.get("assumptions"):
+        lines += ["It assumes:", *(f"- {assumption}" for assumption in assumptions)]
+    return "\n".join(lines)
+
+
+def _claim(certificate: Mapping[str, Any]) -> str:
     stochastic = certificate["classifier"] == "stochastic"
     classifier = (
         "the stochastic classifier (fresh weights from the posterior for each input)"
@@ -69,10 +78,10 @@ def describe_certificate(certificate: Mapping[str, Any]) -> str:
 
 
 def check_format(certificate: Mapping[str, Any]) -> None:
-    if certificate.get("format") != CERTIFICATE_FORMAT:
+    if certificate.get("format") not in range(1, CERTIFICATE_FORMAT + 1):
         raise GengapError(
             f"The certificate has format {certificate.get('format')!r}, and this gengap reads "
-            f"format {CERTIFICATE_FORMAT}. If it is newer, upgrade gengap."
+            f"formats 1 to {CERTIFICATE_FORMAT}. If it is newer, upgrade gengap."
         )
 
 

@@ -43,7 +43,9 @@ def _verify(run_dir: Path, arguments: argparse.Namespace) -> None:
         certified = verify_run(run_dir, arguments.data_root, arguments.fresh)
     except GengapError as error:
         raise GengapError(f"Cannot verify {run_dir}.\n{error}") from error
-    print("Verified. With new draws:" if arguments.fresh else "Verified.", certified, sep="\n")
-    print("It assumes:", *(f"- {line}" for line in certified.certificate.assumptions), sep="\n")
+    verdict = "Verified. With new draws:" if arguments.fresh else "Verified."
+    if certified.certificate.refuted:
+        verdict = "REFUTED by the test set, although every term is computed correctly."
+    print(verdict, certified, sep="\n")
     if arguments.export:
         write_atomically(arguments.export, pack(certified.network().state_dict()))

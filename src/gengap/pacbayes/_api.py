@@ -16,6 +16,7 @@ from gengap.pacbayes.proof import (
     ModelFactory,
     Pair,
     check,
+    in_float32,
     user_task,
 )
 
@@ -46,8 +47,12 @@ def certify(
     """
     if not isinstance(settings, Settings | None):
         raise GengapError(f"settings is {settings!r}. Pass gengap.pacbayes.Settings(...).")
-    task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
-    return Certification(task, settings or Settings(), seed).certify(partial(minimise, seed=seed))
+    with in_float32():
+        task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
+        certification = Certification(task, settings or Settings(), seed)
+        certified = certification.certify(partial(minimise, seed=seed))
+    certified.certificate.warn()
+    return certified
 
 
 def verify(
@@ -71,5 +76,8 @@ def verify(
     except (OSError, TypeError, ValueError) as error:
         remedy = "Restore it" if path.exists() else "Name the folder that `Certified.save` wrote"
         raise GengapError(f"{path} cannot be read ({error}). {remedy}.") from error
-    task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
-    return check(Certificate.from_record(record), path.parent, task, fresh)
+    with in_float32():
+        task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
+        certified = check(Certificate.from_record(record), path.parent, task, fresh)
+    certified.certificate.warn()
+    return certified

@@ -6,6 +6,7 @@ that it can resume. Released calls and commands keep their results, so the two o
 
 import torch
 
+from gengap._progress import progress_bar
 from gengap.pacbayes.fit._objectives import Objective
 from gengap.pacbayes.proof import seeded
 
@@ -15,7 +16,8 @@ def minimise(objective: Objective, seed: int) -> None:
     objective.to(device)
     optimizer, scheduler = objective.optimizer()
     features, targets = objective.examples
-    with seeded(seed, type(objective).__name__), torch.enable_grad():
+    bar = progress_bar(f"Training the {objective.stage}", objective.total_steps)
+    with seeded(seed, type(objective).__name__), torch.enable_grad(), bar as advance:
         for epoch in range(objective.schedule.epochs):
             objective.begin_epoch(epoch)
             for batch in torch.randperm(len(targets)).split(objective.schedule.batch_size):
@@ -23,3 +25,4 @@ def minimise(objective: Objective, seed: int) -> None:
                 objective(features[batch].to(device), targets[batch].to(device)).backward()
                 optimizer.step()
                 scheduler.step()
+                advance(1)

@@ -32,8 +32,10 @@ def kl_objective(risk: Tensor, errors: Tensor, cost: Tensor, n: int) -> Tensor:
     Differentiating kl(r ‖ b) = cost/n gives (∂b/∂cost) / (∂b/∂r) = 1 / (n·(logit b − logit r)).
     r is the batch's 0-1 risk, from `errors`, and the surrogate `risk` supplies its gradient.
     """
-    rate = (float(errors.sum()) + 0.5) / (errors.numel() + 1)
-    bound = min(kl_inverse(rate, max(float(cost.detach()), 1) / n), (999 + rate) / 1000)
+    # The step's only wait for the device. A cost that is not finite shows in the loss.
+    count, nats = torch.stack([errors.sum().to(cost), cost.detach().nan_to_num()]).tolist()
+    rate = (count + 0.5) / (errors.numel() + 1)
+    bound = min(kl_inverse(rate, max(nats, 1) / n), (999 + rate) / 1000)
     return risk + cost / (n * math.log(bound * (1 - rate) / (rate * (1 - bound))))
 
 

@@ -24,6 +24,7 @@ _DIRECTION_UPDATES = 12
 class Objective(nn.Module, ABC):
     """A loss on batches of `examples`, which are features and classes, with its optimiser."""
 
+    stage: str
     steps_done: Tensor
 
     def __init__(self, subspace: Subspace, examples: Pair, schedule: Schedule) -> None:
@@ -31,20 +32,31 @@ class Objective(nn.Module, ABC):
         self.subspace = subspace
         self.examples = examples
         self.schedule = schedule
-        self.total_steps = max(1, schedule.epochs * -(-len(examples[1]) // schedule.batch_size))
+        self.steps_per_epoch = math.ceil(len(examples[1]) / schedule.batch_size)
+        self.total_steps = max(1, schedule.epochs * self.steps_per_epoch)
+        # The buffer is for checkpoints. Reading it, or a loss, at each step would stall a GPU.
         self.register_buffer("steps_done", torch.tensor(0))
+        self.register_load_state_dict_post_hook(_take_up_steps)
+        self.step = 0
+        self._is_finite: Tensor | bool = True
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
         """The mean loss of one step, on this rank's share of the batch, which may be empty."""
         progress = self.progress
         self.steps_done += 1
-        if not len(targets):
-            return torch.stack([weight.sum() for weight in self.parameters()]).sum() * 0
-        return _finite(self.loss(features, targets, progress))
+        self.step += 1
+        if len(targets):
+            loss = self.loss(features, targets, progress)
+        else:
+            loss = torch.stack([weight.sum() for weight in self.parameters()]).sum() * 0
+        self._is_finite = loss.isfinite() & self._is_finite
+        if not self.step % self.steps_per_epoch and not self._is_finite:
+            raise GengapError("Training diverged: the loss is not finite. Lower the learning rate.")
+        return loss
 
     @property
     def progress(self) -> float:
-        return int(self.steps_done) / self.total_steps
+        return self.step / self.total_steps
 
     def begin_epoch(self, epoch: int) -> None:
         """Called before each epoch's first step."""
@@ -81,6 +93,8 @@ class Objective(nn.Module, ABC):
 class SubspaceObjective(Objective):
     """The first stage: the cross-entropy of the network at v."""
 
+    stage = "subspace"
+
     def loss(self, features: Tensor, targets: Tensor, progress: float) -> Tensor:
         return F.cross_entropy(self.mean_scores(features), targets)
 
@@ -99,6 +113,7 @@ class SubspaceObjective(Objective):
 class BoundObjective(Objective):
     """The second stage: a differentiable stand-in for the bound. It starts at the subspace's v."""
 
+    stage = "posterior"
     posterior: DiagonalPosterior | LowRankPosterior | QuantisedPosterior
     prior_mean: Tensor
     fixed_scales: Tensor
@@ -119,7 +134,7 @@ class BoundObjective(Objective):
 
     def loss(self, features: Tensor, targets: Tensor, progress: float) -> Tensor:
         scores, n = self.sample_scores(features), len(self.examples[1])
-        cost = _finite(self.posterior.complexity(progress) + self.charges)
+        cost = self.posterior.complexity(progress) + self.charges
         if self.settings.inequality == "catoni":
             risk = F.cross_entropy(scores.flatten(0, 1), targets.repeat(len(scores)))
             return catoni_objective(risk, cost, n, self.log_gamma)
@@ -144,8 +159,9 @@ class BoundObjective(Objective):
         if not self.settings.learn_scales:
             return self.fixed_scales
         if self.progress < 0.5:
-            free = _finite(self.log_scales.exp())
-            self.fixed_scales.copy_(free.new_tensor([round_to_bits(s, 2) for s in free.tolist()]))
+            free = self.log_scales.exp()
+            mantissas, exponents = free.detach().frexp()
+            self.fixed_scales.copy_((4 * mantissas).round().ldexp(exponents - 2))
             return free
         return self.fixed_scales + 0 * self.log_scales  # DDP wants a gradient for each parameter.
 
@@ -178,10 +194,8 @@ class BoundObjective(Objective):
             posterior.set_directions(*found)
 
 
-def _finite(value: Tensor) -> Tensor:
-    if not value.isfinite().all():
-        raise GengapError("Training diverged: the loss is not finite. Lower the learning rate.")
-    return value
+def _take_up_steps(objective: Objective, _: object) -> None:
+    objective.step = int(objective.steps_done)
 
 
 def _make_posterior(

@@ -3,6 +3,7 @@
 Read `_claim` first: it turns stored bytes into a bound, for certifying and for verifying alike.
 """
 
+from ._arithmetic import in_float32
 from ._certificate import Certificate
 from ._certified import CERTIFICATE_FILE, Certified
 from ._check import check, compare

@@ -1,14 +1,15 @@
 """The certificate: every term of the bound, and all that is needed to check it."""
 
 import json
+import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Literal
 
 import pydantic
 
 from gengap._errors import GengapError
-from gengap.bounds import check_format, describe_certificate
+from gengap.bounds import certificate_warnings, check_format, describe_certificate
 from gengap.pacbayes.coding import Design, Inequality
 
 
@@ -65,9 +66,18 @@ class Certificate:
     fingerprints: dict[str, str]
     files: dict[str, str]
     probes: dict[str, tuple[float, ...]]
+    # Format 1 ends here.
+    _: KW_ONLY
+    train_examples: int | None = None
+    distinct_examples: int | None = None
+    refuted: bool | None = None
 
     def __str__(self) -> str:
         return describe_certificate(self.to_record())
+
+    def warn(self) -> None:
+        for warning in certificate_warnings(self.to_record()):
+            warnings.warn(warning, stacklevel=3)
 
     def to_record(self) -> dict[str, Any]:
         """As plain JSON values."""

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from gengap._errors import GengapError
 from gengap._files import write_atomically
 from gengap._seeds import stable_generator
+from gengap.pacbayes.proof._arithmetic import full_precision
 from gengap.pacbayes.proof._certificate import Certificate
 from gengap.pacbayes.proof._claim import Claim
-from gengap.pacbayes.proof._risk import full_precision
 
 CERTIFICATE_FILE = "certificate.json"
 

@@ -19,6 +19,7 @@ from gengap.pacbayes.proof._task import Task
 _TERM_TOLERANCE = 1e-9
 _PROBE_TOLERANCE = 1e-5
 _FALSE_ALARM = 1e-6
+_NEW_IN_FORMAT_2 = ("format", "train_examples", "distinct_examples", "refuted")
 
 
 def check(stored: Certificate, folder: Path, task: Task, fresh: bool = False) -> Certified:
@@ -50,6 +51,8 @@ def check(stored: Certificate, folder: Path, task: Task, fresh: bool = False) ->
     if not 0 <= counts.errors <= counts.draws or not 0 < stored.delta < 1:
         raise GengapError("counts.errors or delta is out of range.")
     rebuilt = claim.certificate(counts, stored.delta)
+    if stored.format == 1:
+        stored = replace(stored, **{name: getattr(rebuilt, name) for name in _NEW_IN_FORMAT_2})
     compare(
         asdict(stored) | {"probes": None},
         asdict(rebuilt) | {"probes": None},

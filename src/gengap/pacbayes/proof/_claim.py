@@ -9,7 +9,7 @@ import torch
 
 from gengap._errors import GengapError
 from gengap._seeds import derive_seed
-from gengap.bounds import CERTIFICATE_FORMAT, certified_error, occam, risk_limit
+from gengap.bounds import CERTIFICATE_FORMAT, certified_error, is_refuted, occam, risk_limit
 from gengap.pacbayes.coding import Design
 from gengap.pacbayes.proof._certificate import Certificate, Counts
 from gengap.pacbayes.proof._problem import Problem
@@ -105,11 +105,18 @@ class Claim:
             fingerprints=task.fingerprints,
             files=hash_files(self.files),
             probes=problem.probes,
+            train_examples=len(task.train[1]),
+            distinct_examples=task.distinct_examples,
         )
         record = terms.to_record()
         bound = certified_error(record)
-        vacuous = bound >= terms.chance_error
-        return replace(terms, error_bound=bound, risk_limit=risk_limit(record), vacuous=vacuous)
+        return replace(
+            terms,
+            error_bound=bound,
+            risk_limit=risk_limit(record),
+            vacuous=bound >= terms.chance_error,
+            refuted=is_refuted(record | {"error_bound": bound}),
+        )
 
     def _test_rate(self, errors: int | None) -> float | None:
         test = self.problem.test

@@ -6,7 +6,8 @@ from torch import Tensor
 from gengap._errors import GengapError
 from gengap._seeds import stable_generator
 from gengap.pacbayes.coding import LearntPrior, Projector
-from gengap.pacbayes.proof._risk import full_precision
+from gengap.pacbayes.proof._arithmetic import full_precision
+from gengap.pacbayes.proof._ownership import check_ownership
 from gengap.pacbayes.proof._start import check_buffers, check_data_free, check_independent_outputs
 from gengap.pacbayes.proof._subspace import Subspace
 from gengap.pacbayes.proof._task import Pair, Task
@@ -69,7 +70,9 @@ class Problem:
 
         check_independent_outputs(classify, inputs)
         # Again, since a network may have kept a statistic of its first batch.
-        check_buffers(subspace.network(v), self.task.data_free_buffers)
+        network = subspace.network(v)
+        check_buffers(network, self.task.data_free_buffers)
+        check_ownership(network, inputs)
         return classify(inputs).shape[1]
 
     def _probe(self) -> dict[str, tuple[float, ...]]:

@@ -1,15 +1,16 @@
 """Counting a classifier's errors, with a weight draw of its own for each example."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gengap._progress import progress_bar
 from gengap._ranks import rank, sum_over_ranks, world_size
 from gengap._seeds import stable_generator
+from gengap.pacbayes.proof._arithmetic import full_precision
 from gengap.pacbayes.proof._gaussian import Gaussian
 from gengap.pacbayes.proof._subspace import Subspace
 
@@ -69,8 +70,9 @@ class SubspaceClassifier:
         features, targets = examples
         totals = torch.zeros(2, dtype=torch.int64, device=self.subspace.device)
         share = slice(rank(), None, world_size()) if shared else slice(None)
-        with full_precision(self.subspace.device):
-            for start in range(0, len(targets), _BLOCK)[share]:
+        starts = range(0, len(targets), _BLOCK)[share]
+        with full_precision(totals.device), progress_bar("Counting", len(starts)) as advance:
+            for start in starts:
                 block = slice(start, start + _BLOCK)
                 truth = targets[block, None].to(totals.device)
                 generators = [stable_generator(seed, start, index) for index in range(passes)]
@@ -78,23 +80,8 @@ class SubspaceClassifier:
                     beaten = (scores < scores.gather(1, truth)).sum(1)
                     totals[0] += (beaten < scores.shape[1] - 1).sum()
                     totals[1] += len(scores)
+                advance(1)
         errors, seen = (sum_over_ranks(totals) if shared else totals).tolist()
         if seen != passes * len(targets):
             raise RuntimeError(f"The estimate saw {seen} examples, not {passes}×{len(targets)}.")
         return errors
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Plain float32 without gradients. Autocast or TF32 would flip too many predictions."""
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with (
-            torch.no_grad(),
-            torch.autocast(device.type, enabled=False),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        ):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(before)

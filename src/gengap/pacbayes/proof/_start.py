@@ -3,13 +3,14 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gengap._errors import GengapError
 from gengap._seeds import derive_seed
+from gengap.pacbayes.proof._arithmetic import in_float32
+from gengap.pacbayes.proof._ownership import fixed_arrays
 
 ModelFactory = Callable[[], nn.Module]
 
@@ -18,8 +19,11 @@ ModelFactory = Callable[[], nn.Module]
 def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
     """Seed torch inside the block, and give the caller's random stream back afterwards."""
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices):
-        torch.manual_seed(derive_seed(seed, *purpose))
+    with in_float32(), torch.random.fork_rng(devices):
+        # `torch.manual_seed` would leave its seed waiting for a CUDA that has not started yet.
+        torch.default_generator.manual_seed(derive_seed(seed, *purpose))
+        if devices:
+            torch.cuda.manual_seed_all(derive_seed(seed, *purpose))
         yield
 
 
@@ -34,8 +38,11 @@ def build_start(factory: ModelFactory, seed: int, purpose: str = "start") -> nn.
     def refuse_training(*_: object) -> None:
         raise GengapError("The model factory trains. Let it return an untrained network.")
 
+    had_cuda = torch.cuda.is_initialized()
     with seeded(seed, purpose), register_optimizer_step_pre_hook(refuse_training):
         network = factory()
+    if torch.cuda.is_initialized() and not had_cuda:  # Only now can its streams be seeded.
+        return build_start(factory, seed, purpose)
     if not isinstance(network, nn.Module):
         raise GengapError(f"The model factory returned {network!r}. Return an nn.Module.")
     if not list(network.parameters()):
@@ -75,7 +82,7 @@ def check_data_free(factory: ModelFactory, seed: int, data_free_buffers: Collect
 
 
 def check_buffers(network: nn.Module, data_free_buffers: Collection[str]) -> None:
-    undeclared = sorted(_fixed_tensors(network) - set(data_free_buffers))
+    undeclared = sorted(fixed_arrays(network).keys() - set(data_free_buffers))
     if undeclared:
         raise GengapError(
             f"The network holds buffers that may come from the data: {', '.join(undeclared)}. "
@@ -110,13 +117,3 @@ def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tens
             "The network's output for an example depends on other examples in the batch. Remove "
             "batch statistics and bare squeeze(); GroupNorm or LayerNorm can replace BatchNorm."
         )
-
-
-def _fixed_tensors(network: nn.Module) -> set[str]:
-    """Buffers, and tensors kept as plain attributes."""
-    return {name for name, _ in network.named_buffers()} | {
-        f"{path}.{name}".lstrip(".")
-        for path, module in network.named_modules()
-        for name, value in vars(module).items()
-        if isinstance(value, Tensor | np.ndarray)
-    }

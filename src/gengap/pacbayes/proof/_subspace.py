@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import takewhile
 from typing import NamedTuple, TypeGuard
 
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from gengap._compat import FORWARD_HOOKS, ModuleWithHiddenParts, has_hooks
+from gengap._progress import progress_bar
 from gengap.pacbayes.coding import Projector
+from gengap.pacbayes.proof._arithmetic import cudnn
 from gengap.pacbayes.proof._projectors import make_projector
 from gengap.pacbayes.proof._start import ModelFactory, build_start
 
@@ -55,7 +58,7 @@ class Subspace(ModuleWithHiddenParts):
         self.num_weights = sum(weight.numel() for weight in body.parameters())
         basis = make_projector(projector, self.num_weights, k, seed)
         self.hidden_parts = self._parts = _Parts(network, basis, front_end, body)
-        self.coordinates = nn.Parameter(torch.zeros(k or self.num_weights))
+        self.coordinates = nn.Parameter(torch.zeros(k or self.num_weights, dtype=torch.float32))
 
         layers = list(body) if _is_plain_stack(body) else [body]
         self._channels_last = all(type(layer) in _ANY_LAYOUT for layer in layers)
@@ -66,6 +69,7 @@ class Subspace(ModuleWithHiddenParts):
         self.rows = len(self.start()[0]) if self.is_linear else 1
         self._places = _places(body)
         self._can_vmap = True
+        self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in body.modules())
         self.to(self.start()[0].device)
 
     @property
@@ -82,11 +86,14 @@ class Subspace(ModuleWithHiddenParts):
         if not len(front_end):
             return inputs
         features = None
-        for start in range(0, len(inputs), _FRONT_END_BATCH):
-            part = front_end(inputs[start : start + _FRONT_END_BATCH].to(self.device, copy=True))
-            if features is None:
-                features = inputs.new_empty((len(inputs), *part.shape[1:]), dtype=part.dtype)
-            features[start : start + _FRONT_END_BATCH] = part
+        with progress_bar("Features", len(inputs)) as advance:
+            for start in range(0, len(inputs), _FRONT_END_BATCH):
+                batch = slice(start, start + _FRONT_END_BATCH)
+                part = front_end(inputs[batch].to(self.device, copy=True))
+                if features is None:
+                    features = inputs.new_empty((len(inputs), *part.shape[1:]), dtype=part.dtype)
+                features[batch] = part
+                advance(len(part))
         return inputs if features is None else features
 
     def start(self) -> list[Tensor]:
@@ -147,7 +154,9 @@ class Subspace(ModuleWithHiddenParts):
 
     def _run(self, features: Tensor, weights: dict[str, Tensor]) -> Tensor:
         placed = {place: weights[name] for place, name in self._places.items()}
-        return functional_call(self._parts.body, placed, features, tie_weights=False)
+        # cuDNN cannot run a recurrent layer backwards in eval mode.
+        with cudnn("enabled", False) if self._is_recurrent else nullcontext():
+            return functional_call(self._parts.body, placed, features, tie_weights=False)
 
 
 def _split(network: nn.Module) -> tuple[nn.Sequential, nn.Module]:

@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from scipy.stats import binom
@@ -42,6 +42,11 @@ class Task:
         found = {name: _fingerprint(split) for name, split in splits.items() if split}
         object.__setattr__(self, "fingerprints", found)
 
+    @cached_property
+    def distinct_examples(self) -> int:
+        """Inputs count, not labels: noise may have given copies different ones."""
+        return len(set(row_digests(self.train[0])))
+
     def all_charges(self) -> dict[str, float]:
         if not 0 < self.label_noise < 1:
             return dict(self.charges)
@@ -66,11 +71,9 @@ def user_task(
         if architecture_bits
         else "owe nothing to the data."
     )
-    train = _read(data)
-    _warn_of_copies(train[0])
     return Task(
         factory,
-        train,
+        _read(data),
         None if test_data is None else _read(test_data),
         {"architecture": architecture_bits * math.log(2)},
         [assumption],
@@ -78,15 +81,8 @@ def user_task(
     )
 
 
-def _warn_of_copies(inputs: Tensor) -> None:
-    """Only a warning, since independent examples repeat too if their values are few."""
-    distinct = len({hash(row.tobytes()) for row in inputs.numpy()})
-    if distinct < 0.95 * len(inputs):
-        warnings.warn(
-            f"Only {distinct} of the {len(inputs)} inputs are distinct. If examples were copied, "
-            "as by oversampling, they are not independent and the certificate is void.",
-            stacklevel=4,
-        )
+def row_digests(inputs: Tensor) -> list[bytes]:
+    return [hashlib.sha256(row.tobytes()).digest() for row in inputs.numpy()]
 
 
 def _read(data: Pair | Dataset) -> Pair:

@@ -6,7 +6,7 @@ import torch
 
 from gengap._errors import GengapError
 from gengap.data import Batches, Examples
-from gengap.pacbayes.fit import Certification, Objective, SubspaceObjective
+from gengap.pacbayes.fit import Certification, Objective
 from gengap.runs.certificates import certificate_metrics, make_task
 from gengap.runs.stages._fit import fit
 from gengap.runs.stages._run import Run
@@ -26,7 +26,7 @@ def certify(run: Run) -> None:
     def minimise(objective: Objective) -> dict[str, float]:
         assert problem.test is not None
         module, examples = ObjectiveModule(objective).to(run.device), Examples(*objective.examples)
-        stage = "subspace" if isinstance(objective, SubspaceObjective) else "posterior"
+        stage = objective.stage
         if stage == "subspace":
             # A checkpoint's v means nothing under another θ₀ or B, so it carries their probes.
             module.register_buffer("probes", torch.tensor(list(problem.probes.values())))
@@ -46,6 +46,7 @@ def certify(run: Run) -> None:
         if run.is_lead:
             certified.save_weights(run.folder)
         certificate = certified.certificate
+        certificate.warn()
         run.record.certificate = certificate.to_record()
         run.record.metrics |= certificate_metrics(certificate)
         assert certificate.test_error is not None
