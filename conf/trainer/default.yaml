@@ -8,3 +8,4 @@ threads: null # for each device; null shares out the cores
 jobs_per_gpu: 1 # for hydra/launcher=local
 num_nodes: 1 # each with that many devices, under srun or torchrun
 in_process: false # true runs the job in the calling process, for a debugger
+stack: 1 # in a sweep, trains up to this many runs of the same shapes as one

@@ -1,6 +1,10 @@
 """Local effective dimension and PAC-Bayes certificates for neural networks."""
 
+from importlib.metadata import version
+
 import lazy_loader
+
+__version__ = version("gengap")
 
 # The public names stand in __init__.pyi. They load on first use, so that `gengap.bounds` and the
 # report do not wait for torch.

@@ -13,3 +13,5 @@ from .measures.effective_dimension import global_effective_dimension as global_e
 from .measures.effective_dimension import local_effective_dimension as local_effective_dimension
 from .pacbayes import certify as certify
 from .pacbayes import verify as verify
+
+__version__: str

@@ -39,3 +39,4 @@ class TrainerConfig(Section):
     jobs_per_gpu: PositiveInt
     num_nodes: PositiveInt = 1
     in_process: bool = False
+    stack: PositiveInt = 1
