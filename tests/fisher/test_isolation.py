@@ -2,7 +2,9 @@
 
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from gengap import fisher_spectrum
+from gengap import fisher_spectrum, global_effective_dimension, local_effective_dimension
 from tests.fisher.builders import Custom, labelled, mlp
 from tests.fisher.reference import assert_spectrum, examples_of, kfac_eigenvalues
 
@@ -112,3 +114,39 @@ def test_compiled_models_run_as_they_were_written(backend):
         spectrum = fisher_spectrum(model, data, backend=backend)
         assert_spectrum(spectrum, expected)
         assert [name.removeprefix("net.") for name in spectrum.layer_shares(100)] == ["0", "2"]
+
+
+def test_threads_that_share_a_model_get_what_one_thread_gets():
+    model, data = mlp(3, 4, 3), labelled(200, 3)
+    spectrum = fisher_spectrum(model, data)
+    calls = [
+        lambda: fisher_spectrum(model, data, "mc", exclude="0").trace,
+        lambda: local_effective_dimension(model, data, samples=3, spectrum=spectrum).value,
+        lambda: global_effective_dimension(model, data, samples=3).value,
+    ]
+    expected, before = [call() for call in calls], (fingerprint(model), random_states())
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda call: call(), calls * 8)) == expected * 8
+    assert (fingerprint(model), random_states()) == before
+
+
+def test_the_callers_reduced_precision_is_set_aside_and_put_back(request):
+    kernel, seen = torch.backends.mkldnn.matmul, set()
+    inner, data = mlp(64, 64, 3), labelled(100, 64, dtype=torch.float32)
+    model = Custom(lambda m, x: (seen.add(kernel.fp32_precision), m.inner(x))[1], inner=inner)
+    expected = fisher_spectrum(model, data).eigenvalues()
+    request.addfinalizer(partial(setattr, kernel, "fp32_precision", kernel.fp32_precision))
+    kernel.fp32_precision = "bf16"
+    assert torch.equal(fisher_spectrum(model, data).eigenvalues(), expected)
+    assert (seen, kernel.fp32_precision) == ({"ieee"}, "bf16")
+
+
+def test_a_recurrent_layer_runs_without_cudnn():
+    """cuDNN refuses its backward pass in eval mode."""
+    seen = set()
+    model = Custom(
+        lambda m, x: (seen.add(torch.backends.cudnn.enabled), m.rnn(x)[0][:, -1])[1],
+        rnn=nn.GRU(1, 3, batch_first=True),
+    )
+    fisher_spectrum(model, labelled(4, 2, 1), dense=True)
+    assert (seen, torch.backends.cudnn.enabled) == ({False}, True)

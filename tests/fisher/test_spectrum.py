@@ -19,6 +19,7 @@ from tests.fisher.builders import labelled, mlp
 POSITIVE = st.floats(1e-9, 1e3)
 FACTOR = st.tuples(POSITIVE, *[st.just(0.0) | POSITIVE] * 3)
 SETTINGS = st.tuples(st.integers(10**4, 10**12), st.floats(0.01, 1))
+TINY_RESOLUTION = pytest.mark.filterwarnings("ignore:The effective dimension is .* times")
 
 
 def spectrum_of(**factors):
@@ -47,6 +48,7 @@ def test_a_block_that_is_summed_in_slices():
     assert spectrum.effective_dimension(5e5, 0.003) == pytest.approx(expected, rel=1e-12)
 
 
+@TINY_RESOLUTION
 @given(FACTOR, FACTOR, st.floats(-100, 100), SETTINGS)
 def test_scaling_the_fisher_changes_nothing(outputs, inputs, exponent, settings):
     scaled = spectrum_of(a=(np.array(outputs) * 10**exponent, inputs))
@@ -54,6 +56,7 @@ def test_scaling_the_fisher_changes_nothing(outputs, inputs, exponent, settings)
     assert scaled.effective_dimension(*settings) == pytest.approx(expected, rel=1e-12)
 
 
+@TINY_RESOLUTION
 @given(FACTOR, FACTOR, FACTOR, st.floats(1e-9, 1), SETTINGS)
 def test_the_effective_dimension_is_continuous(outputs, inputs, change, step, settings):
     moved = np.array(outputs) + step * np.array(change)
@@ -88,6 +91,7 @@ def test_a_saved_spectrum_comes_back_whole(tmp_path, dense):
     spectrum.save(tmp_path / "new" / "spectrum.safetensors")
     loaded = Spectrum.load(str(tmp_path / "new" / "spectrum.safetensors"))
     assert repr(loaded) == repr(spectrum)
+    assert loaded.block_kinds == spectrum.block_kinds
     assert torch.equal(loaded.eigenvalues(), spectrum.eigenvalues())
     if dense:
         with pytest.raises(GengapError, match="no single layer"):
@@ -125,7 +129,7 @@ def test_format_one_stays_readable(tmp_path):
         (format_one()[:-4], "no readable spectrum"),
         (safetensors.numpy.save({"weights": np.ones(2)}), "lacks 'gengap.spectrum'"),
         (format_one(outputs=(1.0, math.nan)), "not those of a Fisher"),
-        (format_one(number=2), "format 2.*Upgrade gengap"),
+        (format_one(number=3), "format 3.*Upgrade gengap"),
     ],
     ids=["missing", "cut short", "foreign", "corrupt", "newer"],
 )

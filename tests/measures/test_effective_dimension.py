@@ -20,6 +20,8 @@ from tests.fisher.builders import labelled, mlp
 
 N = 1000
 KAPPA = N / (2 * math.pi * math.log(N))
+# Few examples keep these tests quick; tests/fisher/test_cautions.py checks the warning.
+pytestmark = pytest.mark.filterwarnings("ignore:The effective dimension is .* times")
 
 
 @pytest.fixture

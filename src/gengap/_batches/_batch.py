@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gengap._compat import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from gengap._compat import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
 from gengap._errors import GengapError
 
 TARGET_KEYS = ("labels", "label", "targets", "target", "y")
@@ -74,6 +74,12 @@ class Batch:
     def copy(self) -> "Batch":
         """The same examples in memory of their own: an iterator may reuse what it has yielded."""
         return self[torch.arange(self.size)]
+
+    def moved(self, destination: Callable[[torch.device], torch.device]) -> "Batch":
+        """The same examples, with each tensor on the `destination` of its present device."""
+        parts = self.inputs, self.targets
+        inputs, targets = tree_map_only(Tensor, lambda x: x.to(destination(x.device)), parts)
+        return Batch(inputs, targets, self.size)
 
     def joins(self, other: "Batch") -> bool:
         """Whether the two can be concatenated into one batch."""

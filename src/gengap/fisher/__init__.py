@@ -3,5 +3,7 @@
 from gengap.fisher.kfac import KroneckerFactors
 
 from ._api import fisher_spectrum, kronecker_factors
+from ._blocks import BlockKind, BlockSpectrum
+from ._cautions import warn_if_misleading
 from ._options import check_count, check_options
-from ._spectrum import BlockSpectrum, Spectrum
+from ._spectrum import Spectrum

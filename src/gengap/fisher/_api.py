@@ -12,6 +12,7 @@ from torch import nn
 from gengap._batches import Batch, read_batches, regroup
 from gengap._errors import GengapError
 from gengap._seeds import derive_seed
+from gengap._threads import GLOBAL_STATE
 from gengap.fisher._distributed import Ranks
 from gengap.fisher._options import Options
 from gengap.fisher._spectrum import Spectrum
@@ -24,6 +25,7 @@ from gengap.fisher.model import (
     measuring_conditions,
     select_parameters,
     unwrap,
+    working_device,
 )
 from gengap.fisher.outputs import DirectionChooser
 
@@ -85,7 +87,7 @@ def fisher_spectrum(
     Raises:
         GengapError: For bad input, and for a parameter that the backend cannot cover.
     """
-    with _measured(**locals()) as (factors, ranks):
+    with GLOBAL_STATE, _measured(**locals()) as (factors, ranks):
         # One rank solves for all, which makes the result the same to the last bit.
         spectrum = ranks.gather(lambda: None if ranks.rank else factors.spectrum())[0]
     assert spectrum is not None
@@ -105,7 +107,7 @@ def kronecker_factors(model: nn.Module, data: Any, *args: str, **options: Any) -
     """
     arguments = inspect.signature(fisher_spectrum).bind(model, data, *args, **options)
     arguments.apply_defaults()
-    with _measured(**arguments.arguments) as (factors, _):
+    with GLOBAL_STATE, _measured(**arguments.arguments) as (factors, _):
         return factors
 
 
@@ -117,13 +119,15 @@ def _measured(
     options = Options(**arguments)
     ranks = Ranks(options.distributed)
     selected = select_parameters(model, layers, exclude)
-    device = next(iter(selected.values())).device
+    device = working_device(next(iter(selected.values())).device)
     sums = FactorSums(device, options.memory_limit_gb)
 
     def read_shard() -> DirectionChooser | None:
         batches = read_batches(data, options.distributed)
         with measured_network(unwrap(model), selected) as network, closing(batches):
-            return _accumulate(network, batches, sums, options, ranks.rank)
+            # Targets are read in float64 too, which the device that they are on may lack.
+            readable = (batch.moved(working_device) for batch in batches)
+            return _accumulate(network, readable, sums, options, ranks.rank)
 
     # All ranks share this seed, so that they shard a shuffling sampler alike.
     conditions = measuring_conditions(device, derive_seed(options.seed, "fisher", "data"))
@@ -148,6 +152,7 @@ def _summary(shards: Sequence[DirectionChooser | None], options: Options) -> Spe
             f"The ranks' targets suggest different likelihoods ({likelihoods}). Pass `likelihood`."
         )
     examples, weight = sum(s.num_examples for s in read), math.fsum(s.total_weight for s in read)
+    sampled = any(shard.has_sampled for shard in read)
     return Spectrum(
         (),
         num_examples=examples,
@@ -157,6 +162,8 @@ def _summary(shards: Sequence[DirectionChooser | None], options: Options) -> Spe
         dense=options.dense,
         dropped_mass=math.fsum(shard.dropped_weight for shard in read) / (weight or 1),
         directions_per_example=sum(shard.num_directions for shard in read) / examples,
+        draws=options.draws,
+        sampled_vectors=sum(shard.num_vectors for shard in read) if sampled else 0,
     )
 
 

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -13,38 +14,11 @@ import torch
 from gengap._errors import GengapError
 from gengap._files import write_atomically
 from gengap.bounds import kappa
+from gengap.fisher._blocks import BlockKind, BlockSpectrum
+from gengap.fisher._cautions import warn_if_misleading
 
-_FORMAT = 1
+_FORMAT = 2
 _METADATA_KEY = "gengap.spectrum"
-_VALUES_PER_SLICE = 2**20
-
-
-@dataclass(frozen=True, eq=False)
-class BlockSpectrum:
-    """The eigenvalues of G ⊗ A for each group: all products `outputs[g, i] · inputs[g, j]`."""
-
-    parameter: str
-    outputs: np.ndarray
-    inputs: np.ndarray
-
-    @property
-    def size(self) -> int:
-        return self.outputs.size * self.inputs.shape[1]
-
-    @property
-    def trace(self) -> float:
-        return float(self.outputs.sum(1) @ self.inputs.sum(1))
-
-    def eigenvalues(self) -> np.ndarray:
-        return (self.outputs[:, :, None] * self.inputs[:, None, :]).ravel()
-
-    def log_determinant(self, scale: float, trace: float) -> float:
-        """ln det(I + scale · block / trace), without holding all the eigenvalues at once."""
-        slices = math.ceil(self.size / _VALUES_PER_SLICE)
-        return math.fsum(
-            np.log1p(outputs[:, :, None] * self.inputs[:, None, :]).sum()
-            for outputs in np.array_split(self.outputs / trace * scale, slices, axis=1)
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +33,9 @@ class Spectrum:
         dense: Whether this is the whole Fisher and not its K-FAC approximation.
         dropped_mass: The fraction of the output Hessians' trace that `tolerance` left out.
         directions_per_example: The mean number of vectors sent backwards for each example.
+        draws: The option of `mc`.
+        sampled_vectors: The output vectors that `mc` drew; 0 if nothing was left to chance.
+        skipped: The parameters that `unsupported="skip"` left out.
     """
 
     _blocks: tuple[BlockSpectrum, ...] = field(repr=False)
@@ -69,6 +46,19 @@ class Spectrum:
     dense: bool
     dropped_mass: float
     directions_per_example: float
+    draws: int = 1
+    sampled_vectors: int = 0
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def blocks(self) -> tuple[BlockSpectrum, ...]:
+        """In the order of the parameters. One may have several, and a dense Fisher names none."""
+        return self._blocks
+
+    @property
+    def block_kinds(self) -> dict[str, str]:
+        """For each parameter, how its block relates to the true Fisher's."""
+        return {block.parameter: block.kind.value for block in self._blocks}
 
     @property
     def num_parameters(self) -> int:
@@ -93,7 +83,9 @@ class Spectrum:
         the ball. It can exceed d slightly. `n` defaults to `num_examples`.
         """
         resolution = kappa(self.num_examples if n is None else n, gamma)
-        return self.log_determinant(resolution, self.trace) / math.log(resolution)
+        dimension = self.log_determinant(resolution, self.trace) / math.log(resolution)
+        warn_if_misleading(self, resolution, dimension)
+        return dimension
 
     def log_determinant(self, resolution: float, trace: float) -> float:
         """ln det(I + κF̄) for κ = `resolution` and the normalised Fisher F̄ = d · F / `trace`."""
@@ -125,6 +117,7 @@ class Spectrum:
         header = {
             "format": _FORMAT,
             "parameters": [block.parameter for block in self._blocks],
+            "kinds": [block.kind for block in self._blocks],
             **{item.name: getattr(self, item.name) for item in fields(self)[1:]},
         }
         content = safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(header)})
@@ -140,12 +133,19 @@ class Spectrum:
                 if header["format"] > _FORMAT:
                     remedy = "Upgrade gengap."
                     raise ValueError(f"it has format {header['format']}, newer than {_FORMAT}")
+                header = _upgraded(header)
                 blocks = tuple(
                     BlockSpectrum(
-                        name, file.get_tensor(f"{i}.outputs"), file.get_tensor(f"{i}.inputs")
+                        name,
+                        file.get_tensor(f"{i}.outputs"),
+                        file.get_tensor(f"{i}.inputs"),
+                        BlockKind(kind),
                     )
-                    for i, name in enumerate(header["parameters"])
+                    for i, (name, kind) in enumerate(
+                        zip(header["parameters"], header["kinds"], strict=True)
+                    )
                 )
+            header["skipped"] = tuple(header["skipped"])
             spectrum = cls(blocks, **{item.name: header[item.name] for item in fields(cls)[1:]})
             negative = any(min(b.outputs.min(), b.inputs.min()) < 0 for b in blocks)
             if negative or not 0 < spectrum.trace < math.inf:
@@ -154,3 +154,13 @@ class Spectrum:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise GengapError(f"{path} is no readable spectrum: {cause}. {remedy}") from error
         return spectrum
+
+
+def _upgraded(header: dict[str, Any]) -> dict[str, Any]:
+    """The header of any earlier format, in the present one."""
+    if header["format"] > 1:
+        return header
+    kinds = [BlockKind.TRUE if header["dense"] else BlockKind.UNRECORDED] * len(
+        header["parameters"]
+    )
+    return header | {"kinds": kinds, "draws": 1, "sampled_vectors": 0, "skipped": []}

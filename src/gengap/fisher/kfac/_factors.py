@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gengap.fisher._spectrum import BlockSpectrum, Spectrum
+from gengap.fisher._blocks import BlockSpectrum
+from gengap.fisher._spectrum import Spectrum
 from gengap.fisher.kfac._gram import Gram
 
 

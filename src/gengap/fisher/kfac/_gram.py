@@ -39,6 +39,8 @@ class Gram:
         """Add rows shaped (groups, rows, k), or several such stacks along a leading dimension."""
         groups, size = self.shape[:2]
         count = rows.numel() // (groups * size)
+        if not count:
+            return
         self.num_rows += count
         is_unformed = self._total is None and self.num_rows < size
         if groups == 1 and (is_unformed or count < min(size, _ROWS_PER_PRODUCT)):
@@ -65,8 +67,10 @@ class Gram:
         """The eigenvalues of the sum, shaped (groups, k), in no particular order."""
         if self._total is None and self._held:
             rows = torch.cat([held.double() * scale**0.5 for held, scale in self._held])
-            matrices = rows.new_zeros(1, len(rows), len(rows))
-            add_gram(rows.T, matrices[0])
+            rows = rows[:, rows.any(0)]
+            tall = rows if len(rows) > rows.shape[1] else rows.T
+            matrices = rows.new_zeros(1, tall.shape[1], tall.shape[1])
+            add_gram(tall, matrices[0])
         else:
             matrices = self.total()
         if matrices.ndim == 2:
@@ -76,6 +80,9 @@ class Gram:
                 "The model's activations or gradients are NaN or overflow. Check the inputs and "
                 "any attention mask that hides a whole row, or measure model.double()."
             )
+        if len(matrices) == 1 and not (live := matrices[0].diagonal() > 0).all():
+            # Dead units and kernel entries that only meet padding add nothing but zeros.
+            matrices = matrices[:, live][:, :, live]
         values = gram_eigenvalues(matrices) if matrices.numel() else np.zeros((1, 0))
         return np.pad(values, ((0, 0), (self.shape[1] - values.shape[1], 0)))
 

@@ -58,6 +58,8 @@ def matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
 
 def add_gram(rows: Tensor, out: Tensor) -> None:
     """Add rowsᵀ rows to the lower triangle of the contiguous matrix `out`."""
+    if not rows.numel():
+        return
     if not _suits_blas(rows, len(out)):
         panel = math.ceil(len(out) / min(_MAX_PANELS, max(1, len(out) // _MIN_SIDE)))
         for start in range(0, len(out), panel):

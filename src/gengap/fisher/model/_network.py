@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gengap._batches import Batch
 from gengap._compat import tree_map_only
 from gengap._errors import GengapError
-from gengap.fisher.model._isolation import substituted, working_dtype
+from gengap.fisher.model._isolation import substituted, working_device, working_dtype
 from gengap.fisher.model._selection import uncovered
 
 
@@ -78,7 +78,9 @@ def graph_nodes(output: Tensor) -> Iterator[Any]:
 def measured_network(model: nn.Module, selected: Mapping[str, Tensor]) -> Iterator[Network]:
     """Give `model` copies of its tensors, so that no gradient or update reaches the originals."""
     stand_ins = {
-        id(tensor): tensor.detach().to(working_dtype(tensor), copy=True)
+        id(tensor): tensor.detach().to(
+            working_device(tensor.device), working_dtype(tensor), copy=True
+        )
         for tensor in chain(model.parameters(), model.buffers())
     }
     parameters = {name: stand_ins[id(original)] for name, original in selected.items()}

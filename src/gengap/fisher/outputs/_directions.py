@@ -60,7 +60,9 @@ class DirectionChooser:
         self._num_parameters, self.num_examples = num_parameters, 0
         self._generator = torch.Generator().manual_seed(seed)
         self.total_weight = self.dropped_weight = 0.0
-        self.num_directions = 0
+        self.num_directions = self.num_vectors = 0
+        #: Whether `mc` has left out a vector, or sent two in one pass.
+        self.has_sampled = False
 
     def __call__(self, outputs: Outputs) -> Directions:
         make_root = residual_root if self._fisher == "empirical" else model_root
@@ -70,12 +72,14 @@ class DirectionChooser:
         self.num_examples += len(weights)
         if self._fisher == "mc":
             chosen, multiples, counts = self._sample(weights, outputs.measured.sum(1))
+            self.has_sampled |= int(counts.sum()) < int((weights > 0).sum())
         else:
             chosen = self._heavy(weights) if self._fisher == "exact" else weights > 0
             counts = chosen.sum((1, 2))
             multiples = weights.new_ones(int(counts.sum()))
             counts = counts if self._fisher == "exact" else counts.clamp_max(1)
         self.num_directions += int(counts.sum())
+        self.num_vectors += len(multiples)
 
         terms = chosen.nonzero(as_tuple=True)
         ranks = chosen.flatten(1).cumsum(1).view_as(chosen)[terms] - 1

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gengap._batches import rereadable
 from gengap._errors import GengapError
 from gengap.bounds import kappa
-from gengap.fisher import check_count
+from gengap.fisher import check_count, warn_if_misleading
 from gengap.measures.effective_dimension._local import check_settings
 from gengap.measures.effective_dimension._region import check_comparable, integrate, sample_spectra
 
@@ -72,5 +72,6 @@ def global_effective_dimension(
     check_comparable(spectra)
     n = spectra[0].num_examples if n is None else int(n)
     value, std = integrate(spectra, kappa(n, gamma))
+    warn_if_misleading(spectra[0], kappa(n, gamma), value)
     normalized = value / spectra[0].num_parameters
     return GlobalDimension(value, normalized, n, gamma, (low, high), samples, std)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from gengap._batches import rereadable
 from gengap._errors import GengapError
+from gengap._threads import GLOBAL_STATE
 from gengap.bounds import ball_radius, check_gamma, kappa
-from gengap.fisher import Spectrum, check_count, fisher_spectrum
+from gengap.fisher import Spectrum, check_count, fisher_spectrum, warn_if_misleading
 from gengap.fisher.model import select_parameters
 from gengap.measures.effective_dimension._region import check_comparable, integrate, sample_spectra
 
@@ -77,20 +78,22 @@ def local_effective_dimension(
         spectra = sample_spectra(model, data, partial(point_in_ball, radius), samples, options)
         check_comparable([midpoint, *spectra])
     value, std = integrate(spectra, resolution)
+    warn_if_misleading(midpoint, resolution, value)
     normalized = value / midpoint.num_parameters
     return LocalDimension(value, normalized, n, gamma, radius, samples, std, midpoint)
 
 
 def _check_belongs(spectrum: Spectrum, model: nn.Module, options: dict[str, Any]) -> None:
-    selected = select_parameters(model, options.get("layers"), options.get("exclude"))
+    with GLOBAL_STATE:
+        selected = select_parameters(model, options.get("layers"), options.get("exclude"))
     wanted = {
         "num_parameters": sum(parameter.numel() for parameter in selected.values()),
         "fisher": options["fisher"],
         "dense": options.get("dense", False),
-        "likelihood": options.get("likelihood") or spectrum.likelihood,
+        "likelihood": options.get("likelihood", "auto"),
     }
     for name, value in wanted.items():
-        if getattr(spectrum, name) != value:
+        if value not in ("auto", getattr(spectrum, name)):
             raise GengapError(
                 f"`spectrum` has {name}={getattr(spectrum, name)!r}, but this call has {value!r}. "
                 "Pass the same model and the same options as for the spectrum, or leave it out."

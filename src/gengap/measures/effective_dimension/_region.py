@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from gengap._errors import GengapError
 from gengap._seeds import derive_seed
+from gengap._threads import GLOBAL_STATE
 from gengap.fisher import Spectrum, fisher_spectrum
 from gengap.fisher.model import select_parameters, substituted, unwrap, working_dtype
 
@@ -22,9 +23,9 @@ def sample_spectra(
     model: nn.Module, data: Any, sampler: Sampler, samples: int, options: Mapping[str, Any]
 ) -> list[Spectrum]:
     """The spectra at `samples` independent points. The model's own weights are never written."""
-    selected = select_parameters(model, options.get("layers"), options.get("exclude")).values()
     spectra = []
-    with torch.inference_mode(False):
+    with GLOBAL_STATE, torch.inference_mode(False):
+        selected = select_parameters(model, options.get("layers"), options.get("exclude")).values()
         centre = torch.cat([parameter.detach().flatten().cpu().double() for parameter in selected])
         for sample in range(samples):
             seed = derive_seed(options["seed"], "parameters", sample)
@@ -63,7 +64,7 @@ def _stand_ins(parameters: Iterable[Tensor], point: Tensor) -> dict[int, Tensor]
     pieces = point.split([original.numel() for original in originals])
     return {
         id(original): nn.Parameter(
-            piece.view(original.shape).to(original.device, working_dtype(original))
+            piece.view(original.shape).to(working_dtype(original)).to(original.device)
         )
         for original, piece in zip(originals, pieces, strict=True)
     }

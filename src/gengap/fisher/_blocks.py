@@ -1,0 +1,62 @@
+"""The eigenvalues of one block of the Fisher, and the kinds of block."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+_VALUES_PER_SLICE = 2**20
+
+
+class BlockKind(StrEnum):
+    """How a parameter's block relates to the true Fisher's."""
+
+    TRUE = "true"
+    KFAC = "kfac"
+    #: K-FAC in the weight that the model computes from the parameter.
+    COMPUTED = "kfac of computed weight"
+    #: K-FAC of which one factor keeps only its diagonal.
+    DIAGONAL_FACTOR = "kfac with diagonal factor"
+    TIED = "tied embedding"
+    PARTIAL_TRACES = "partial traces"
+    DIAGONAL = "diagonal"
+    #: Zero, because the forward pass never reads the parameter.
+    UNUSED = "unused"
+    #: From a file of format 1: K-FAC, or the true block of a normalisation.
+    UNRECORDED = "unrecorded"
+
+
+@dataclass(frozen=True, eq=False)
+class BlockSpectrum:
+    """The eigenvalues of G ⊗ A for each group: all products `outputs[g, i] · inputs[g, j]`."""
+
+    parameter: str
+    outputs: np.ndarray
+    inputs: np.ndarray
+    kind: BlockKind = BlockKind.KFAC
+
+    @property
+    def size(self) -> int:
+        return self.outputs.size * self.inputs.shape[1]
+
+    @property
+    def trace(self) -> float:
+        return float(self.outputs.sum(1) @ self.inputs.sum(1))
+
+    def eigenvalues(self) -> np.ndarray:
+        return (self.outputs[:, :, None] * self.inputs[:, None, :]).ravel()
+
+    def log_determinant(self, scale: float, trace: float) -> float:
+        """ln det(I + scale · block / trace), without holding all the eigenvalues at once."""
+        return math.fsum(np.log1p(values).sum() for values in self._slices(scale, trace))
+
+    def resolved_outputs(self, scale: float, trace: float) -> np.ndarray:
+        """Σ x / (1 + x) over G's eigenvalues for each of A's, where x = scale · λ / trace."""
+        return np.sum([(x / (1 + x)).sum(1) for x in self._slices(scale, trace)], axis=0)
+
+    def _slices(self, scale: float, trace: float) -> Iterator[np.ndarray]:
+        slices = math.ceil(self.size / _VALUES_PER_SLICE)
+        for outputs in np.array_split(self.outputs / trace * scale, slices, axis=1):
+            yield outputs[:, :, None] * self.inputs[:, None, :]
