@@ -2,16 +2,17 @@
 # One run on SLURM without Hydra's launcher. With gengap on your PATH:
 #
 #   sbatch scripts/job.sbatch experiment=mnist_mlp seed=0
-#   sbatch --ntasks=4 --gpus-per-node=4 scripts/job.sbatch experiment=cifar10_mlp
+#   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 scripts/job.sbatch experiment=cifar10_mlp
 #
 # Two minutes before the time limit, the run saves and requeues itself.
 #SBATCH --job-name=gengap
 #SBATCH --nodes=1
-#SBATCH --ntasks=1
 #SBATCH --cpus-per-task=2
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --signal=USR2@120
 #SBATCH --open-mode=append
 
-exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" gengap "$@" trainer.devices="$SLURM_NTASKS"
+tasks=${SLURM_NTASKS:-$SLURM_JOB_NUM_NODES}
+exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" gengap "$@" \
+  trainer.num_nodes="$SLURM_JOB_NUM_NODES" trainer.devices=$((tasks / SLURM_JOB_NUM_NODES))

@@ -18,6 +18,14 @@ _context.set_forkserver_preload(["gengap.cli._run", "gengap.runs.launch", "tests
 PATIENCE = float(os.environ.get("GENGAP_TEST_SECONDS", 900))
 # A run that takes a fraction of a second.
 TINY = ("data=digits", "model.width=8", "trainer.max_epochs=2")
+# A user's mynet.py, and a run of it.
+OWN_NETWORK = """
+from torch import nn
+
+def network(num_classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, num_classes))
+"""
+OWN_RUN = ("model=custom", "model._target_=mynet.network", "trainer.max_epochs=1")
 
 
 def _main(name, arguments, folder, environment, output):

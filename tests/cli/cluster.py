@@ -36,6 +36,8 @@ def _configure(home):
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU",
         "SchedulerParameters": "sched_interval=1",
+        "MaxArraySize": 2,
+        "JobRequeue": 0,  # As on many sites, a job must ask for it.
         "SlurmdParameters": "config_overrides",
         "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=2",
         "PartitionName": "short Nodes=ALL Default=YES",

@@ -1,4 +1,6 @@
 import os
+import pty
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -6,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.cluster import PROGRAMS, one_node_cluster
-from tests.commands import TINY, record, wait_until
+from tests.commands import OWN_NETWORK, OWN_RUN, TINY, record, wait_until
 from tests.runs.watching import assert_same_result, assert_went_on_from, checkpointed, history
 
 pytestmark = pytest.mark.slow
@@ -83,3 +85,53 @@ def test_the_sbatch_example_requeues_itself(gengap, cluster):
     cluster("scancel", "--signal=USR2", job, check=True)
     wait_until(lambda: record(run)["status"] == "finished", pause=0.5)
     assert_resumed_once(run)
+
+
+def test_each_job_asks_for_its_own_tasks_in_arrays_that_fit(gengap, cluster):
+    (gengap.folder / "mynet.py").write_text(OWN_NETWORK)
+    sweep = (*OWN_RUN, "callbacks=none", "trainer.devices=1,2", "seed=0,1,2")
+    command = gengap.start(*sweep, *SLURM, "name=sized", **cluster.environment)
+    wait_until(lambda: command.output.count("Submitted") == 4 or command.code is not None)
+    arrays = re.findall(r"Submitted (\d+), an array of (\d)", command.output)
+    assert [size for _, size in arrays] == ["2", "1", "2", "1"], command.output
+    # The cluster has room for one job with two tasks, so the others are cancelled as they wait.
+    cluster("scancel", arrays[0][0], arrays[2][0], check=True)
+    assert command.wait().code == 1, command.output
+    assert "Traceback" not in command.output
+    assert re.search(r"6 jobs: .*2 finished", command.output), command.output
+    assert re.search(r"not started: #3 .* was cancelled", command.output)
+    assert (gengap.folder / "outputs/report/index.html").exists()
+    for (job, _), tasks in zip(arrays[1::2], (1, 2), strict=True):
+        assert f"NumTasks={tasks}" in cluster("scontrol", "show", "job", job)
+
+
+def test_a_suspended_job_is_waited_for(gengap, cluster):
+    command = gengap.start(*LONG, *SLURM, **cluster.environment)
+    run, job = first_run_at_work(gengap)
+    cluster("scontrol", "suspend", job, check=True)
+    with pytest.raises(AssertionError, match="in vain"):
+        wait_until(lambda: command.code is not None, seconds=15)
+    cluster("scontrol", "resume", job, check=True)
+    assert (command.wait().code, record(run)["status"]) == (0, "finished")
+
+
+@pytest.mark.parametrize("gpus", ["gres=gpu:a100:1", "gpus_per_task=1"])
+def test_gpus_are_asked_for_in_one_way(gengap, cluster, gpus):
+    """The cluster has none, so it refuses the script."""
+    settings = (*TINY, *SLURM, "trainer.accelerator=gpu", f"hydra.launcher.{gpus}")
+    assert "SLURM refused" in gengap.fails(*settings, **cluster.environment)
+    (script,) = (path.read_text() for path in gengap.folder.glob("outputs/.sweeps/**/*.sh"))
+    assert f"--{gpus.replace('_', '-')}" in script
+    assert "--gpus-per-node" not in script
+    assert re.search("srun .*--cpus-per-task=1", script)
+
+
+def test_a_plain_run_works_in_an_interactive_shell_with_two_tasks(gengap, cluster):
+    typed = f"{sys.executable} -m gengap {' '.join(TINY)} callbacks=none"
+    # The shell of the second task has no input, and ends at once.
+    shell = ("bash", "-c", f"[ $SLURM_PROCID = 1 ] || {typed}; true")
+    keyboard, terminal = pty.openpty()
+    output = cluster("srun", "-n2", "--pty", *shell, stdin=terminal, cwd=gengap.folder, timeout=120)
+    for descriptor in (keyboard, terminal):
+        os.close(descriptor)
+    assert [record(run)["status"] for run in gengap.runs()] == ["finished"], output

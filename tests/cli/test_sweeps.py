@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from contextlib import ExitStack
 from importlib.resources import files
@@ -11,9 +12,10 @@ from omegaconf import OmegaConf
 
 from gengap.cli import borrow_gpus, parallel_jobs
 from gengap.runs.config import RunConfig, parse
-from tests.commands import TINY, record, wait_until
+from gengap.runs.store import stored_model
+from tests.commands import OWN_NETWORK, OWN_RUN, TINY, record, wait_until
 from tests.data.files import pixels
-from tests.runs.watching import RUN, assert_same_result, start_until_checkpoint
+from tests.runs.watching import CERTIFY, RUN, assert_same_result, start_until_checkpoint
 
 _EXPERIMENTS = Path(str(files("gengap.conf"))) / "experiment"
 PRESETS = sorted(
@@ -48,6 +50,8 @@ def test_sigterm_ends_the_whole_sweep(gengap):
     command, _ = start_until_checkpoint(gengap, "-m", *RUN, "seed=0,1")
     os.kill(command.pid, signal.SIGTERM)
     assert (command.wait().code, statuses(gengap)) == (143, ["interrupted"])
+    assert "2 jobs: 1 interrupted, 1 not started" in command.output
+    assert re.search(r"not started: #1 .* seed=1", command.output)
 
 
 @pytest.mark.slow
@@ -75,6 +79,34 @@ def test_gpus_are_shared_out(tmp_path, monkeypatch, devices, jobs_per_gpu, expec
             ] == expected
 
 
+def test_each_mig_instance_is_a_slot(tmp_path, monkeypatch):
+    listing = """GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-a)
+  MIG 3g.20gb     Device  0: (UUID: MIG-a0)
+  MIG 3g.20gb     Device  1: (UUID: MIG-a1)
+GPU 1: NVIDIA A100-SXM4-40GB (UUID: GPU-b)
+GPU 2: NVIDIA A100-SXM4-40GB (UUID: GPU-c)"""
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with ExitStack() as held:
+        slots = [held.enter_context(borrow_gpus(tmp_path, "auto", 1, 1)) for _ in range(4)]
+    assert slots == ["MIG-a0", "MIG-a1", "GPU-b", "GPU-c"]
+    with borrow_gpus(tmp_path, "auto", 2, 1) as pair:
+        assert pair == "GPU-b,GPU-c"
+
+
+@pytest.mark.slow
+def test_spawned_jobs_find_the_users_code_under_the_local_launcher(gengap, tmp_path):
+    """macOS cannot fork."""
+    (tmp_path / "mynet.py").write_text(OWN_NETWORK)
+    local = ("hydra/launcher=local", "hydra.launcher.n_jobs=2")
+    gengap(*OWN_RUN, *local, GENGAP_START_METHOD="spawn")
+    assert record(*gengap.runs())["metrics"]["num_parameters"] == 650
+    short = ("pacbayes.subspace.epochs=1", "pacbayes.posterior.epochs=1", "output_dir=certified")
+    gengap(*CERTIFY, *short, GENGAP_START_METHOD="spawn")
+
+
 def composed(preset):
     with initialize_config_module("gengap.conf", version_base="1.3"):
         config = compose("config", [f"experiment={preset}"], return_hydra_config=True)
@@ -95,7 +127,7 @@ def test_every_preset_composes(preset, monkeypatch):
     [("mnist_mlp", (1, 28, 28), 99_440), ("table3", (3, 28, 28), 10_036_400)],
 )
 def test_the_papers_parameter_counts(preset, shape, count):
-    model = composed(preset)[0].model.build(shape, 10)
+    model = stored_model(composed(preset)[0].model.model_dump(), shape, 10)
     assert sum(parameter.numel() for parameter in model.parameters()) == count
 
 

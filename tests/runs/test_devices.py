@@ -2,13 +2,16 @@
 
 import os
 import signal
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.commands import TINY, record, wait_until
+from tests.commands import OWN_NETWORK, OWN_RUN, PATIENCE, TINY, record, wait_until
 from tests.runs.watching import (
     CERTIFY,
     RUN,
@@ -78,3 +81,66 @@ def test_a_gpu_agrees_with_the_cpu(gengap):
     gengap("-m", *UNEVEN, "trainer.accelerator=cpu,gpu")
     first, second = (record(run)["metrics"]["local_ed"] for run in gengap.runs())
     assert first == pytest.approx(second, rel=1e-3)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.mark.slow
+def test_two_torchrun_agents_measure_as_one_process(gengap):
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1")
+    address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
+    sweep = ("-m", *UNEVEN, "trainer.num_nodes=2", "trainer.accelerator=cpu", "seed=0,1")
+    agents = [
+        subprocess.Popen(
+            [*torchrun, *address, f"--node-rank={node}", "--module", "--", "gengap", *sweep],
+            cwd=gengap.folder,
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        )
+        for node in (0, 1)
+    ]
+    try:
+        assert [agent.wait(PATIENCE) for agent in agents] == [0, 0]
+    finally:
+        for agent in agents:
+            agent.terminate()
+    _, run = gengap.runs()
+    gengap(*UNEVEN, "seed=1", "output_dir=alone")
+    (alone,) = gengap.runs("alone")
+    torch.testing.assert_close(*(load_file(r / "weights.safetensors") for r in (run, alone)))
+    trained = (f"weights={run / 'weights.safetensors'}", "trainer.max_epochs=0")
+    gengap(*UNEVEN, *trained, "seed=1", "output_dir=measured")
+    measured = record(*gengap.runs("measured"))["metrics"]["local_ed"]
+    assert record(run)["metrics"]["local_ed"] == pytest.approx(measured, rel=1e-6)
+
+
+def test_the_tasks_of_srun_meet_across_nodes(gengap):
+    """The variables are those of `srun --nodes=2`, which a one-node cluster cannot set."""
+    step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2", "SLURM_LOCALID": "0"}
+    step |= {"SLURM_STEP_NODELIST": "127.0.0.1,other", "GLOO_SOCKET_IFNAME": "lo"}
+    settings = (*UNEVEN, "trainer.num_nodes=2", "trainer.accelerator=cpu")
+    for task in [gengap.start(*settings, SLURM_PROCID=rank, **step) for rank in "01"]:
+        assert task.wait().code == 0, task.output
+    gengap(*UNEVEN, "output_dir=alone")
+    two, one = (record(*gengap.runs(folder))["metrics"] for folder in ("outputs", "alone"))
+    assert two["local_ed"] == pytest.approx(one["local_ed"], rel=1e-4)
+
+
+def test_several_nodes_need_a_launcher(gengap):
+    assert "torchrun --nnodes=M" in gengap.fails(*TINY, "trainer.num_nodes=2")
+
+
+def test_a_job_can_run_in_the_calling_process(gengap, tmp_path):
+    noting = OWN_NETWORK.replace("    return", "    print('pid', os.getpid())\n    return")
+    (tmp_path / "mynet.py").write_text(f"import os\n{noting}")
+    command = gengap.start(*OWN_RUN, "trainer.in_process=true").wait()
+    assert (command.code, f"pid {command.pid}" in command.output) == (0, True), command.output
+    assert "Finished earlier" in gengap(*OWN_RUN)
+
+
+def test_a_job_in_the_calling_process_stops_cleanly(gengap):
+    command, run = start_until_checkpoint(gengap, *RUN, "trainer.in_process=true")
+    os.kill(command.pid, signal.SIGTERM)
+    assert (command.wait().code, record(run)["status"]) == (143, "interrupted")

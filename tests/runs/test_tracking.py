@@ -67,7 +67,10 @@ def test_a_resumed_job_continues_its_run(gengap):
     os.kill(command.pid, signal.SIGTERM)
     command.wait()
     gengap(*RUN, "logger=wandb")
-    first, second = (leet("summary", mirror) for mirror in mirrors(run))
+    # `wandb sync` must find the last attempt alone, or the first might replace its history.
+    attempts = (*run.glob("wandb-superseded/*"), *mirrors(run))
+    assert len(mirrors(run)) == 1
+    first, second = (leet("summary", attempt) for attempt in attempts)
     assert (first["run_id"], first["exit_code"]) == (second["run_id"], 1)
     assert second["history_keys"]["train_loss"]["count"] == 21
 

@@ -1,4 +1,5 @@
 """Run folders, their records, and the job that fills them."""
 
 from ._signals import TIME_LIMIT
-from ._slurm import is_lead_task, slurm_job
+from ._slurm import slurm_job
+from ._tasks import is_lead_task

@@ -16,6 +16,7 @@ class Interrupted(BaseException):
 
     def __init__(self, number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}. Repeat the command to go on.")
+        self.number = number
 
 
 def listen_for_signals() -> None:

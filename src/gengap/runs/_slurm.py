@@ -12,8 +12,3 @@ def slurm_job() -> str | None:
 
 def was_requeued() -> bool:
     return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
-
-
-def is_lead_task() -> bool:
-    """Whether this is the first of the tasks that srun started, or the only one."""
-    return "SLURM_STEP_NUM_TASKS" not in os.environ or os.environ.get("SLURM_PROCID") == "0"

@@ -44,6 +44,7 @@ class Tracker:
             yield
             return
         write_atomically(self._note, json.dumps(note))
+        self._set_earlier_attempts_aside()
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb  # Here, since it takes a second and reads the variable above.
 
@@ -71,6 +72,13 @@ class Tracker:
             values = {prefix + k: v for k, v in row.items() if k not in ("stage", "attempt")}
             self._run.log(values, step=step, commit=True)
         self._step = max(self._step, len(history))
+
+    def _set_earlier_attempts_aside(self) -> None:
+        """Syncing an id again replaces its history, so only the last attempt may be found."""
+        for attempt in self._run_dir.glob("wandb/offline-run-*"):
+            target = self._run_dir / "wandb-superseded" / uuid.uuid4().hex[:8]
+            target.parent.mkdir(exist_ok=True)
+            attempt.rename(target)
 
     def _start(self, config: WandbConfig, run_id: str, record: Record) -> Any:
         import wandb

@@ -1,48 +1,53 @@
 """Which process is which rank, and the device and threads that it gets."""
 
 import ctypes
+import logging
 import os
 import platform
 import sys
-import tempfile
-import uuid
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
 from gengap._errors import GengapError
+from gengap.runs._tasks import Task, this_task
 from gengap.runs.config import TrainerConfig
+from gengap.runs.launch._rendezvous import Rendezvous
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Placement:
-    """`ranks` are those that this supervisor starts: all of them, or its own if srun made tasks."""
+    """`ranks` are those that this supervisor starts: all of them, or its own if it is a `task`."""
 
     ranks: tuple[int, ...]
-    rendezvous: Path
+    task: Task | None
+    rendezvous: Rendezvous
 
 
-def place(trainer: TrainerConfig, run_name: str) -> Placement:
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-    if tasks == 1:
-        ranks, token = tuple(range(trainer.devices)), uuid.uuid4().hex
-    elif tasks != trainer.devices or int(os.environ.get("SLURM_STEP_NUM_NODES", 1)) > 1:
+def place(trainer: TrainerConfig, job_name: str) -> Placement:
+    task, nodes, devices = this_task(), trainer.num_nodes, trainer.devices
+    if (task is None and nodes > 1) or (
+        task and (task.count, task.nodes) != (nodes * devices, nodes)
+    ):
+        found = (
+            f"{task.starter} started {task.count} tasks on {task.nodes} node(s)"
+            if task
+            else "The command runs alone"
+        )
         raise GengapError(
-            f"srun started {tasks} tasks, and trainer.devices is {trainer.devices}. A run takes "
-            "one node, with one task for each device: use srun --nodes=1 --ntasks=N with "
-            "trainer.devices=N."
+            f"{found}, with trainer.num_nodes={nodes} and trainer.devices={devices}. A run takes "
+            "one task for each device: trainer.num_nodes=M trainer.devices=N goes with srun "
+            "--nodes=M --ntasks-per-node=N, torchrun --nnodes=M --nproc-per-node=N, or "
+            "hydra/launcher=slurm."
         )
-    else:
-        ranks = (int(os.environ["SLURM_PROCID"]),)
-        # All tasks of the step must agree on this without talking; they share their parent.
-        step = (
-            os.environ.get(f"SLURM_{key}", "0") for key in ("JOB_ID", "STEP_ID", "RESTART_COUNT")
-        )
-        token = "-".join([*step, os.environ.get("SLURM_SRUN_COMM_PORT", ""), run_name])
-    return Placement(ranks, Path(tempfile.gettempdir()) / f"gengap-{token}")
+    ranks = (task.rank,) if task else tuple(range(devices))
+    if trainer.in_process and len(ranks) > 1:
+        raise GengapError("One process is one device. Set trainer.devices=1 with in_process=true.")
+    return Placement(ranks, task, Rendezvous.of(task, job_name))
 
 
 def set_up_rank(
@@ -56,16 +61,15 @@ def set_up_rank(
         cores = int(os.environ.get("SLURM_CPUS_PER_TASK", cores))
     torch.set_num_threads(trainer.threads or max(1, cores // len(placement.ranks)))
     _keep_freed_memory()
-    device = _device(trainer, rank)
-    os.environ.update(LOCAL_RANK=str(rank), NODE_RANK="0")
-    if trainer.devices > 1:
-        if sys.platform == "linux":
+    device = _device(trainer, placement.task, rank)
+    if (world_size := trainer.num_nodes * trainer.devices) > 1:
+        if sys.platform == "linux" and trainer.num_nodes == 1:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            init_method=placement.rendezvous.as_uri(),
+            store=placement.rendezvous.meet(rank, world_size),
             rank=rank,
-            world_size=trainer.devices,
+            world_size=world_size,
             # Rank 0 may wait for another process to finish the run. The supervisor, not this
             # limit, stops the other ranks when one dies.
             timeout=timedelta(days=7),
@@ -81,14 +85,38 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**30)
 
 
-def _device(trainer: TrainerConfig, rank: int) -> torch.device:
+def _device(trainer: TrainerConfig, task: Task | None, rank: int) -> torch.device:
     available = 0 if trainer.accelerator == "cpu" else torch.cuda.device_count()
     if trainer.accelerator != "gpu" and not available:
         return torch.device("cpu")
-    if available < trainer.devices:
+    if available == 1 and task and _slurm_binds_gpus(trainer.devices):
+        device = torch.device("cuda", 0)
+    elif available >= trainer.devices:
+        device = torch.device("cuda", task.local_rank if task else rank)
+    else:
         raise GengapError(
             f"The run needs {trainer.devices} GPU(s) and sees {available}. Lower trainer.devices, "
             "or set trainer.accelerator=cpu."
         )
-    torch.cuda.set_device(rank)
-    return torch.device("cuda", rank)
+    try:
+        # The count comes from the driver, which also lists cards that this torch cannot use.
+        torch.cuda.set_device(device)
+        torch.ones(1, device=device).add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        problem = f"torch cannot compute on the GPU ({str(error).strip().splitlines()[0]})."
+        # Of several ranks, some might keep their GPU and wait for the others for ever.
+        if trainer.accelerator == "gpu" or trainer.devices * trainer.num_nodes > 1:
+            raise GengapError(
+                f"{problem} Install a torch built for this card and driver, or set "
+                "trainer.accelerator=cpu."
+            ) from error
+        log.warning("%s The run uses the CPU.", problem)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Else Lightning reads the card's random state.
+        return torch.device("cpu")
+    return device
+
+
+def _slurm_binds_gpus(devices: int) -> bool:
+    """Whether each task sees its own GPU alone, as with --gpus-per-task=1."""
+    on_node = int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+    return "SLURM_GPUS_PER_TASK" in os.environ or on_node >= devices

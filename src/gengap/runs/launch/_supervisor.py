@@ -4,6 +4,7 @@ The supervisor owns the signals: it passes them on, waits for the ranks, and rec
 ended. It never computes, so each job can be forked from it with the imports and the data in place.
 """
 
+import copyreg
 import errno
 import gc
 import logging
@@ -22,11 +23,19 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+import torch.distributed as dist
 from pytorch_lightning.utilities import disable_possible_user_warnings
 
 from gengap._compat import load_compiler
 from gengap._errors import GengapError
-from gengap.runs._signals import STOP_NOW, TIME_LIMIT, Interrupted, listen_for_signals
+from gengap.runs._signals import (
+    STOP_NOW,
+    TIME_LIMIT,
+    Interrupted,
+    listen_for_signals,
+    stop_after_epoch,
+)
+from gengap.runs.config import RunConfig, parse
 from gengap.runs.launch._placement import Placement, place, set_up_rank
 from gengap.runs.stages import Job, work
 from gengap.runs.store import Status, close_abandoned
@@ -46,27 +55,67 @@ class Outcome:
 
 def execute(job: Job) -> Outcome:
     config = job.config
-    placement = place(config.trainer, config.run_dir.name)
-    with suppress(Exception):  # The job meets the same error, and records it.
-        _ = config.data.load().fingerprint
-    load_compiler()
-    gc.freeze()  # Spares each job the collector's walks over torch's objects.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    placement = place(config.trainer, f"{config.run_dir.name}{job.label or ''}")
+    if not config.trainer.in_process:
+        _prepare_children(job)
+    outcome = Outcome("failed", "Stopped by an error in the calling process.")
+    with _noting_signals() as received:
+        try:
+            if config.trainer.in_process:
+                outcome = _in_process(job, placement)
+            else:
+                outcome = _in_children(job, placement, received)
+        finally:
+            if 0 in placement.ranks:
+                placement.rendezvous.file.unlink(missing_ok=True)
+                if outcome.status != "finished":
+                    close_abandoned(config.run_dir, outcome.status, outcome.error)
+    return outcome
+
+
+def _in_children(job: Job, placement: Placement, received: list[int]) -> Outcome:
+    context = multiprocessing.get_context(_start_method())
     reports, report_end = context.Pipe(duplex=False)
     ranks = [
         context.Process(target=_rank_main, args=(job, placement, rank, report_end))  # type: ignore[attr-defined]
         for rank in placement.ranks
     ]
-    with _noting_signals() as received, reports, report_end:
+    with reports, report_end:
         for process in ranks:
             process.start()
-        codes = _wait_for(ranks, received)
-        outcome = _outcome(codes, reports, received)
-        if 0 in placement.ranks:
-            placement.rendezvous.unlink(missing_ok=True)
-            if outcome.status != "finished":
-                close_abandoned(config.run_dir, outcome.status, outcome.error)
-    return outcome
+        return _outcome(_wait_for(ranks, received), reports, received)
+
+
+def _start_method() -> str:
+    return os.environ.get("GENGAP_START_METHOD", "fork" if sys.platform == "linux" else "spawn")
+
+
+def _prepare_children(job: Job) -> None:
+    if _start_method() != "fork":
+        # In joblib's workers the default is "loky", which a spawned child would fail to look up.
+        multiprocessing.set_start_method(_start_method(), force=True)
+        # Pickle cannot find the schema's generated classes by name.
+        copyreg.pickle(RunConfig, lambda run: (parse, (RunConfig, run.model_dump(mode="json"))))
+        return
+    # The job meets the same error or warning, and records it.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        _ = job.config.data.load().fingerprint
+    load_compiler()
+    gc.freeze()  # Spares each job the collector's walks over torch's objects.
+
+
+def _in_process(job: Job, placement: Placement) -> Outcome:
+    """An unexpected error passes through, so that a debugger stops where it was raised."""
+    try:
+        _work_as(job, placement, *placement.ranks)
+    except Interrupted as interruption:
+        return Outcome("interrupted", str(interruption), interruption.number)
+    except GengapError as error:
+        return Outcome("failed", str(error))
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()
+    return Outcome("finished", signal_number=TIME_LIMIT if stop_after_epoch.is_set() else None)
 
 
 @contextmanager
@@ -127,16 +176,20 @@ def _outcome(codes: list[int], reports: Connection, received: list[int]) -> Outc
 
 def _rank_main(job: Job, placement: Placement, rank: int, reports: Connection) -> None:
     try:
-        listen_for_signals()
         threading.Thread(target=_die_with_supervisor, daemon=True).start()
-        _quieten_lightning()
-        work(job, set_up_rank(job.config.trainer, placement, rank, job.gpus))
+        _work_as(job, placement, rank)
     except Interrupted as interruption:
         reports.send(Outcome("interrupted", str(interruption)))
         sys.exit(1)
     except Exception as error:
         reports.send(Outcome("failed", _explain(error, job.config.run_dir)[:4000]))
         sys.exit(1)
+
+
+def _work_as(job: Job, placement: Placement, rank: int) -> None:
+    listen_for_signals()
+    _quieten_lightning()
+    work(job, set_up_rank(job.config.trainer, placement, rank, job.gpus))
 
 
 def _explain(error: Exception, run_dir: Path) -> str:
@@ -165,3 +218,4 @@ def _quieten_lightning() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     disable_possible_user_warnings()
     warnings.filterwarnings("ignore", message=".isinstance.treespec, LeafSpec")
+    warnings.filterwarnings("ignore", message=".*find_unused_parameters=True was specified")

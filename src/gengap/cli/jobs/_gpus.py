@@ -1,6 +1,7 @@
 """How many GPUs a launcher's jobs get, and which."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterator
@@ -12,21 +13,26 @@ from joblib import cpu_count
 
 
 def _visible_gpus() -> list[str]:
+    """A card that is split by MIG counts as its instances."""
     # Asking torch would cost the launcher seconds before the first job starts.
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [
             gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in ("", "-1")
         ]
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     try:
-        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return []
+    cards = re.split(r"^GPU ", listing.stdout, flags=re.MULTILINE)[1:]
+    uuids = (re.findall(r"\(UUID: ([^)]+)\)", card) for card in cards)
+    return [uuid for card in uuids for uuid in card[1:] or card]
 
 
 def _slots(accelerator: str, devices: int, jobs_per_gpu: int) -> list[list[str]]:
     """Disjoint groups of GPUs, repeated so that the first jobs each get a group to themselves."""
     gpus = [] if accelerator == "cpu" else _visible_gpus()
+    if devices > 1:  # NCCL cannot join MIG instances.
+        gpus = [gpu for gpu in gpus if not gpu.startswith("MIG-")]
     starts = range(0, len(gpus) - devices + 1, devices)
     return [gpus[start : start + devices] for start in starts] * jobs_per_gpu
 

@@ -1,0 +1,48 @@
+"""This command's place among its copies, where srun or torchrun has started several."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Task:
+    starter: Literal["srun", "torchrun"]
+    rank: int
+    local_rank: int
+    count: int
+    nodes: int
+
+
+def this_task() -> Task | None:
+    """None if the command is alone. torchrun comes first, since srun may have started it."""
+    env = os.environ
+    if "TORCHELASTIC_RUN_ID" in env:
+        names = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "GROUP_WORLD_SIZE")
+        task = Task("torchrun", *(int(env[name]) for name in names))
+    elif "SLURM_STEP_NUM_TASKS" in env and not _typed_in_a_shell_of_srun():
+        rank, count = int(env.get("SLURM_PROCID", 0)), int(env["SLURM_STEP_NUM_TASKS"])
+        local_rank, nodes = env.get("SLURM_LOCALID", rank), env.get("SLURM_STEP_NUM_NODES", 1)
+        task = Task("srun", rank, int(local_rank), count, int(nodes))
+    else:
+        return None
+    return task if task.count > 1 else None
+
+
+def is_lead_task() -> bool:
+    """Whether this is the first of the tasks, or the only one."""
+    return (task := this_task()) is None or task.rank == 0
+
+
+def _typed_in_a_shell_of_srun() -> bool:
+    """`srun -n4 --pty bash` sets a step's variables, but its other tasks run no command.
+
+    An srun that is typed in that shell inherits SLURM_PTY_PORT, but its tasks have no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_TASK_PID") == str(os.getpid()):
+        return False
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
