@@ -133,10 +133,10 @@ def test_a_cut_image_is_named(vehicles):
         load_data("folder", vehicles)
 
 
-def test_other_files_are_not_dropped_silently(vehicles, caplog):
+def test_other_files_are_not_dropped_silently(vehicles):
     (vehicles / "car/photo.heic").write_bytes(b"")
-    load_data("folder", vehicles)
-    assert "photo.heic" in caplog.text
+    with pytest.warns(UserWarning, match=r"photo\.heic"):
+        load_data("folder", vehicles)
 
 
 def test_an_empty_class(vehicles):

@@ -1,4 +1,4 @@
-"""Data sets held in tensors, and the DataModule that serves them."""
+"""Readers of data sets, and the DataModule that serves them."""
 
 import lazy_loader
 

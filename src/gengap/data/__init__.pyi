@@ -1,5 +1,7 @@
+from ._augment import AUGMENTATIONS as AUGMENTATIONS
 from ._batches import Batches as Batches
 from ._batches import shard_of_examples as shard_of_examples
+from ._describe import describe as describe
 from ._download import FOLDERS as FOLDERS
 from ._download import download as download
 from ._examples import DataSplits as DataSplits
@@ -9,3 +11,4 @@ from ._load import load_data as load_data
 from ._module import DataModule as DataModule
 from ._prepare import add_label_noise as add_label_noise
 from ._prepare import random_subset as random_subset
+from .readers import load_datasets as load_datasets

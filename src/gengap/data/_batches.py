@@ -1,14 +1,19 @@
 """Batches cut from tensors, which costs a fraction of a DataLoader's work for each example."""
 
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
+from torch.utils.data import DataLoader, Dataset
 
 from gengap._batches import Shard
 from gengap._ranks import rank, world_size
 from gengap._seeds import derive_seed
+from gengap.data._augment import Augmented, Transform
 from gengap.data._examples import Examples
+from gengap.data._sources import Source, examples_at_once
 
 _MEASURED_AT_ONCE = 500
 
@@ -17,14 +22,27 @@ class Batches:
     """Every example once an epoch, in an order that depends on `seed` and the epoch alone.
 
     `batch_size` is the total over all ranks. Each rank gets an unpadded share of every batch, so
-    all take the same number of steps; a share of the last batch may be empty.
+    all take the same number of steps; a share of the last batch may be empty. The inputs are
+    augmented only if `augment` is given, even as an empty list for a Dataset's own augmentation.
     """
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        batch_size: int,
+        seed: int | None = None,
+        augment: Sequence[Transform] | None = None,
+    ) -> None:
         self.examples = examples
         self.batch_size = batch_size
         self.seed = seed
+        self.augment = augment
         self.epoch = 0
+
+    @classmethod
+    def for_measuring(cls, examples: Examples, at_most: int) -> "Batches":
+        """In order, and in smaller batches than `at_most` if the inputs are large."""
+        return cls(examples, examples_at_once(examples.input_shape, at_most))
 
     @property
     def sampler(self) -> "Batches":
@@ -42,19 +60,53 @@ class Batches:
         return min(self.batch_size, len(self.examples) - index * self.batch_size)
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        inputs, targets = self.examples.inputs, self.examples.targets
-        if self.seed is None:
-            order = torch.arange(len(targets))
-        else:
-            generator = torch.Generator().manual_seed(derive_seed(self.seed, "order", self.epoch))
-            order = torch.randperm(len(targets), generator=generator)
+        examples = self.examples
+        source: Source | Augmented
+        source, targets = examples.served
+        if self.augment is not None:
+            seed = derive_seed(self.seed or 0, "augmentation", self.epoch)
+            source, targets = Augmented(examples.source, self.augment, seed), examples.targets
         share = slice(rank(), None, world_size())
-        for batch in order.split(self.batch_size):
-            indices = batch[share]
-            yield inputs.index_select(0, indices), targets.index_select(0, indices)
+        shares = [batch[share] for batch in self._order().to(targets.device).split(self.batch_size)]
+        is_slow = isinstance(source, Augmented) or source.storage == "streamed"
+        batches: Iterable[torch.Tensor] = map(source.read, shares)
+        if is_slow and examples.workers:
+            batches = _in_workers(_Reads(source, shares), examples.workers)
+        for indices, inputs in zip(shares, batches, strict=True):
+            yield inputs, targets.index_select(0, indices)
+
+    def _order(self) -> torch.Tensor:
+        if self.seed is None:
+            return torch.arange(len(self.examples))
+        generator = torch.Generator().manual_seed(derive_seed(self.seed, "order", self.epoch))
+        return torch.randperm(len(self.examples), generator=generator)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reads(Dataset):
+    source: Source | Augmented
+    batches: Sequence[torch.Tensor]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return self.source.read(self.batches[index])
+
+
+def _in_workers(reads: _Reads, workers: int) -> DataLoader:
+    return DataLoader(
+        reads,
+        batch_size=None,
+        num_workers=workers,
+        # Inside joblib's workers the default is loky's own method, which a DataLoader cannot use.
+        multiprocessing_context="fork" if sys.platform == "linux" else "spawn",
+        generator=torch.Generator(),  # Or it would take a seed from the stream that dropout uses.
+    )
 
 
 def shard_of_examples(examples: Examples) -> Shard:
     """This rank's share of `examples` for measuring: in order, and without augmentation."""
-    batches = Batches(examples, _MEASURED_AT_ONCE * world_size())
+    size = examples_at_once(examples.input_shape, _MEASURED_AT_ONCE)
+    batches = Batches(examples, size * world_size())
     return Shard(lambda: (batch for batch in batches if len(batch[1])), len(examples))

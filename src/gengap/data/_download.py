@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
-from torchvision.datasets import CIFAR10, MNIST, FashionMNIST
+from torchvision.datasets import CIFAR10, CIFAR100, MNIST, FashionMNIST
 
 from gengap._errors import GengapError
 from gengap._files import write_atomically
@@ -20,6 +20,7 @@ FOLDERS = {
     "mnist": "MNIST/raw",
     "fashion_mnist": "FashionMNIST/raw",
     "cifar10": CIFAR10.base_folder,
+    "cifar100": CIFAR100.base_folder,
 }
 
 
@@ -28,9 +29,9 @@ def download(name: str, root: Path, mirror: str | None = None) -> Path:
     folder = root / FOLDERS[name]
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / f".{name}.lock"):
-        if name == "cifar10":
-            mirrors = [mirror or CIFAR10.url.rpartition("/")[0]]
-            archive = _fetch(root / CIFAR10.filename, CIFAR10.tgz_md5, mirrors)
+        if cifar := {"cifar10": CIFAR10, "cifar100": CIFAR100}.get(name):
+            mirrors = [mirror or cifar.url.rpartition("/")[0]]
+            archive = _fetch(root / cifar.filename, cifar.tgz_md5, mirrors)
             with tarfile.open(fileobj=io.BytesIO(archive)) as members:
                 for member in members:
                     if file := members.extractfile(member):

@@ -8,11 +8,15 @@ from sklearn.datasets import load_digits
 
 from gengap._errors import GengapError
 from gengap.data import _download
-from gengap.data._cifar import TRAIN_BATCHES, read_cifar_folder
 from gengap.data._examples import DataSplits, Examples, hold_out_test_set
-from gengap.data._idx import find_idx_files, read_idx_folder
-from gengap.data._images import read_image_folder
-from gengap.data._npz import read_npz
+from gengap.data.readers import (
+    find_idx_files,
+    holds_cifar,
+    read_cifar,
+    read_idx_folder,
+    read_image_folder,
+    read_npz,
+)
 
 _NAMES = ("digits", *_download.FOLDERS, "folder", "idx", "npz")
 # The two data sets have the same file names and shapes; their first labels tell them apart.
@@ -28,27 +32,31 @@ def load_data(
     *,
     download: bool = False,
     image_size: int | None = None,
+    stream: bool | None = None,
 ) -> DataSplits:
-    """Read a data set into memory, with pixels scaled to [0, 1].
+    """Read a data set, with pixels scaled to [0, 1].
 
     Args:
-        name: `digits`, `mnist`, `fashion_mnist`, `cifar10`, or for your own data `folder`
-            (images by class), `idx` (four files like MNIST's) or `npz`.
+        name: `digits`, `mnist`, `fashion_mnist`, `cifar10`, `cifar100`, or for your own data
+            `folder` (images by class), `idx` (four files like MNIST's) or `npz`.
         root: Where it lies. The default is `GENGAP_DATA`, or else `~/.cache/gengap`.
         download: Whether to fetch a standard data set that is not there.
         image_size: The side to which a `folder`'s images are resized.
+        stream: Whether a `folder` is read anew for each batch. By default it is if its images would
+            take over a quarter of the memory.
     """
     if name not in _NAMES:
         raise GengapError(f"There is no data set {name!r}. Choose from {', '.join(_NAMES)}.")
-    if image_size is not None and name != "folder":
-        raise GengapError(f"image_size resizes data=folder only. Leave it out for {name}.")
+    for option, value in {"image_size": image_size, "stream": stream}.items():
+        if value is not None and name != "folder":
+            raise GengapError(f"{option} is for data=folder only. Leave it out for {name}.")
     path = data_root(root)
     if name == "digits":
         data = _read_digits()
     elif name in _download.FOLDERS:
         data = _read_standard(name, path, download)
     elif name == "folder" and path.is_dir():
-        data = read_image_folder(path, image_size)
+        data = read_image_folder(path, image_size, stream)
     elif name == "idx":
         data = read_idx_folder(path)
     elif name == "npz" and path.is_file():
@@ -72,13 +80,12 @@ def _read_digits() -> DataSplits:
 
 
 def _read_standard(name: str, root: Path, download: bool) -> DataSplits:
-    def holds_files(folder: Path) -> bool:
-        if name == "cifar10":
-            return (folder / TRAIN_BATCHES[0]).exists()
-        return bool(find_idx_files(folder))
+    is_cifar = name.startswith("cifar")
 
-    read = read_cifar_folder if name == "cifar10" else read_idx_folder
-    places = (_download.FOLDERS[name], name, name.replace("_", "-"), "raw", ".")
+    def holds_files(folder: Path) -> bool:
+        return holds_cifar(name, folder) if is_cifar else bool(find_idx_files(folder))
+
+    places = (_download.FOLDERS[name], name, name.replace("_", "-"), "raw", ".", f"{name}_png")
     folder = next(filter(holds_files, (root / place for place in places)), None)
     # Torchvision's folder may be one that another job is still filling, so that goes by the lock.
     if download and folder in (None, root / places[0]):
@@ -88,7 +95,7 @@ def _read_standard(name: str, root: Path, download: bool) -> DataSplits:
             f"Found no {name} files in {root}. Point data.root or GENGAP_DATA at them, or fetch "
             f"them: run `gengap-data {name} --root {root}`, or add data.download=true."
         )
-    data = read(folder)
+    data = read_cifar(name, folder) if is_cifar else read_idx_folder(folder)
     for other, labels in _FIRST_LABELS.items():
         if other != name and data.train.targets[: len(labels)].tolist() == labels:
             raise GengapError(
@@ -102,7 +109,7 @@ def _check(data: DataSplits, path: Path) -> None:
         raise GengapError(f"The training or test set at {path} is empty. Add examples to it.")
     if len(data.classes) < 2:
         raise GengapError(f"The data at {path} has one class only. A classifier needs two or more.")
-    shapes = [tuple(split.inputs.shape[1:]) for split in (data.train, data.test)]
+    shapes = [split.input_shape for split in (data.train, data.test)]
     if shapes[0] != shapes[1]:
         raise GengapError(
             f"The training inputs at {path} have shape {shapes[0]}, and the test inputs "

@@ -1,10 +1,15 @@
 """The DataModule for every data set."""
 
+from collections.abc import Sequence
+from typing import Any, Self
+
 import pytorch_lightning as pl
+import torch
 
 from gengap._errors import GengapError
+from gengap.data._augment import Transform, transforms_for
 from gengap.data._batches import Batches
-from gengap.data._examples import DataSplits
+from gengap.data._examples import DataSplits, Examples
 from gengap.data._prepare import add_label_noise, preprocess, random_subset
 
 
@@ -14,12 +19,15 @@ class DataModule(pl.LightningDataModule):
     Args:
         batch_size: Examples in each step, over all devices together.
         label_noise: The fraction of training labels that is redrawn. Test labels stay clean.
-        seed: Seeds the label noise and the order of the batches.
+        seed: Seeds the label noise, the augmentation and the order of the batches.
         train_size: Train on a fixed random subset of this size.
         crop: Keep a central square of this side.
         mean, std: Inputs become (x − mean) / std.
+        augment: Transforms of one input, or names such as `crop_flip`. Only `train_dataloader`
+            applies them, before `crop`, `mean` and `std`.
+        workers: The processes that read batches, if those are streamed or augmented.
 
-    `train` and `test` hold the examples as the network gets them.
+    `train` and `test` hold the examples as the network gets them, without augmentation.
     """
 
     def __init__(
@@ -33,22 +41,52 @@ class DataModule(pl.LightningDataModule):
         crop: int | None = None,
         mean: float = 0.0,
         std: float = 1.0,
+        augment: str | Sequence[str | Transform] = (),
+        workers: int = 0,
     ) -> None:
         super().__init__()
         if batch_size < 1:
             raise GengapError(f"batch_size is {batch_size}. Choose 1 or more.")
         self.batch_size = batch_size
         self.seed = seed
+        self.classes = data.classes
         self.num_classes = len(data.classes)
+        self.fitted_on_train = data.fitted_on_train
         clean = data.train if train_size is None else random_subset(data.train, train_size)
         noisy = add_label_noise(clean, label_noise, self.num_classes, seed)
         self.changed_label_fraction = int((noisy.targets != clean.targets).sum()) / len(clean)
-        self.train = preprocess(noisy, crop, mean, std)
-        self.test = preprocess(data.test, crop, mean, std)
-        self.input_shape = tuple(self.train.inputs.shape[1:])
+        prepared = (preprocess(split, crop, mean, std) for split in (noisy, data.test))
+        self.train, self.test = (Examples(p.source, p.targets, workers) for p in prepared)
+        self.input_shape = self.train.input_shape
+        steps = [augment] if isinstance(augment, str) else augment
+        self._transforms = transforms_for(steps, data.train)
+        #: Whether training sees other inputs than `train.inputs`.
+        self.is_augmented = bool(self._transforms) or data.train.source.augments_itself
+        self._data, self._mean, self._std = data, mean, std
+
+    def to(self, device: torch.device) -> Self:
+        """Keep the examples on `device` if they fit, so that a step copies nothing to it."""
+        self.train, self.test = self.train.to(device), self.test.to(device)
+        return self
 
     def train_dataloader(self) -> Batches:
-        return Batches(self.train, self.batch_size, self.seed)
+        augment = self._transforms if self.is_augmented else None
+        return Batches(self.train, self.batch_size, self.seed, augment)
 
     def test_dataloader(self) -> Batches:
         return Batches(self.test, self.batch_size)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What was read, as JSON. `range` is that of all training inputs, once normalised."""
+        summary = self._data.train.summary
+        return {
+            "classes": list(self.classes),
+            "train_counts": self.train.targets.bincount(minlength=self.num_classes).tolist(),
+            "test_counts": self.test.targets.bincount(minlength=self.num_classes).tolist(),
+            "input_shape": list(self.input_shape),
+            "range": [(x - self._mean) / self._std for x in (summary.lowest, summary.highest)],
+            "test_origin": self._data.test_origin,
+            "storage": self.train.source.storage,
+            "notes": list(self._data.notes),
+        }

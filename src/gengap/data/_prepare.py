@@ -1,11 +1,14 @@
 """What happens to examples between the file and the network."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from gengap._errors import GengapError
 from gengap._seeds import stable_generator
 from gengap.data._examples import Examples
+from gengap.data._sources import Prepared
 
 
 def random_subset(examples: Examples, size: int) -> Examples:
@@ -19,20 +22,33 @@ def random_subset(examples: Examples, size: int) -> Examples:
 
 
 def preprocess(examples: Examples, crop: int | None, mean: float, std: float) -> Examples:
-    inputs = examples.inputs
+    shape = examples.input_shape
     if crop is not None:
-        if inputs.ndim != 4 or not 1 <= crop <= min(inputs.shape[2:]):
+        if len(shape) != 3 or not 1 <= crop <= min(shape[1:]):
             raise GengapError(
-                f"Cannot crop inputs of shape {tuple(inputs.shape[1:])} to {crop}×{crop}. "
+                f"Cannot crop inputs of shape {shape} to {crop}×{crop}. "
                 "Choose a smaller crop, or null."
             )
-        top, left = ((side - crop) // 2 for side in inputs.shape[2:])
-        inputs = inputs[:, :, top : top + crop, left : left + crop].contiguous()
+        shape = (shape[0], crop, crop)
     if not std > 0:
         raise GengapError(f"std is {std}. Choose a value above 0.")
-    if (mean, std) != (0, 1):
-        inputs = (inputs - mean).div_(std)
-    return Examples(inputs, examples.targets)
+    if (crop, mean, std) == (None, 0, 1):
+        return examples
+    prepare = partial(_crop_and_normalise, crop=crop, mean=mean, std=std)
+    return Examples(Prepared(examples.source, prepare, shape), examples.targets)
+
+
+def _crop_and_normalise(
+    inputs: torch.Tensor, crop: int | None, mean: float, std: float
+) -> torch.Tensor:
+    if crop is not None:
+        top, left = ((side - crop) // 2 for side in inputs.shape[-2:])
+        inputs = inputs[..., top : top + crop, left : left + crop].contiguous()
+    if (mean, std) == (0, 1):
+        return inputs
+    if not inputs.is_floating_point():
+        raise GengapError("Text and tokens cannot be normalised. Set data.mean=0 data.std=1.")
+    return (inputs - mean).div_(std)
 
 
 def add_label_noise(examples: Examples, fraction: float, num_classes: int, seed: int) -> Examples:
@@ -47,4 +63,4 @@ def add_label_noise(examples: Examples, fraction: float, num_classes: int, seed:
     redrawn = generator.randint(num_classes, size=len(examples), dtype=np.int64)
     targets = examples.targets.numpy().copy()
     targets[chosen] = redrawn[chosen]
-    return Examples(examples.inputs, torch.from_numpy(targets))
+    return Examples(examples.source, torch.from_numpy(targets))

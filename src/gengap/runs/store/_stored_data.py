@@ -4,22 +4,78 @@ This reads the plain JSON of the record's format, never the schema that validate
 that the schema can change without breaking a stored run. Running jobs go the same way.
 """
 
-import functools
-from collections.abc import Mapping
+import json
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
-from gengap.data import DataModule, DataSplits, data_root, load_data
+import torch
 
-_load_once = functools.lru_cache(maxsize=1)(load_data)
+from gengap._targets import TARGET, instantiate
+from gengap.data import DataModule, DataSplits, data_root, load_data, load_datasets
+
 _PREPARATION = ("batch_size", "label_noise", "train_size", "crop", "mean", "std")
+_SERVING = (*_PREPARATION, "augment", "workers")
+
+# One data set and its warnings, so that the jobs of a sweep, and their forks, read it once.
+_latest: dict[str, tuple[DataSplits, list[warnings.WarningMessage]]] = {}
 
 
 def stored_splits(data: Mapping[str, Any]) -> DataSplits:
-    """The data set as it lies on disk."""
-    root, size = data_root(data["root"]), data["image_size"]
-    return _load_once(data["name"], root, download=data["download"], image_size=size)
+    """The data set as it lies on disk. For `custom` this runs the code that `data` names."""
+    return _read_once(data)[0]
 
 
 def stored_data(data: Mapping[str, Any], seed: int) -> DataModule:
-    """The examples as the network gets them."""
-    return DataModule(stored_splits(data), seed=seed, **{key: data[key] for key in _PREPARATION})
+    """The examples as the network gets them. This repeats the warnings of reading them."""
+    splits, warned = _read_once(data)
+    for warning in warned:
+        warnings.warn(warning.message, stacklevel=2)
+    augment = data.get("augment", "none")
+    steps = [] if augment == "none" else [augment] if isinstance(augment, str) else augment
+    return DataModule(
+        splits,
+        seed=seed,
+        augment=[step if isinstance(step, str) else _LazyTransform(step) for step in steps],
+        workers=data.get("workers", 0),
+        **{key: data[key] for key in _PREPARATION},
+    )
+
+
+def _read_once(data: Mapping[str, Any]) -> tuple[DataSplits, list[warnings.WarningMessage]]:
+    reading = {key: value for key, value in data.items() if key not in _SERVING}
+    key = json.dumps([reading, str(data_root(data["root"]).absolute())], sort_keys=True)
+    if key not in _latest:
+        _latest.clear()
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", UserWarning)
+            _latest[key] = _read(reading, data["batch_size"]), warned
+    return _latest[key]
+
+
+def _read(data: dict[str, Any], batch_size: int) -> DataSplits:
+    options = {key: value for key, value in data.items() if key != "name"}
+    if data["name"] == "custom":
+        unset = [key for key in ("root", "download", "image_size") if not options[key]]
+        spec = {key: value for key, value in options.items() if key not in unset}
+        return load_datasets(partial(instantiate, spec, "data", offered={"batch_size": batch_size}))
+    return load_data(data["name"], **options)
+
+
+class _LazyTransform:
+    """Imports its target at the first call, so that reading a stored run's data imports nothing."""
+
+    def __init__(self, spec: Mapping[str, Any]) -> None:
+        self._spec = spec
+        self.__name__ = spec[TARGET]
+
+    def __repr__(self) -> str:
+        return repr(self._spec)
+
+    @cached_property
+    def _transform(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        return instantiate(self._spec, "data.augment")
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self._transform(inputs)

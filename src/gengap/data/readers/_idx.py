@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from gengap._errors import GengapError
-from gengap.data._examples import DataSplits, Examples, scale_pixels
+from gengap.data._examples import DataSplits, Examples
+from gengap.data._memory import require_memory
+from gengap.data.readers._labels import number_classes
 
 _FILES = (
     "train-images-idx3-ubyte",
@@ -44,11 +46,12 @@ def read_idx_folder(folder: Path) -> DataSplits:
         )
     train_images, train_labels, test_images, test_labels = files.values()
     train, test = _read_pair(train_images, train_labels), _read_pair(test_images, test_labels)
-    values = np.union1d(train[1], test[1])
+    targets, classes = number_classes([train[1], test[1]], str(folder))
     return DataSplits(
-        Examples.from_arrays(train[0], np.searchsorted(values, train[1])),
-        Examples.from_arrays(test[0], np.searchsorted(values, test[1])),
-        tuple(str(value) for value in values),
+        Examples.from_bytes(train[0], targets[0], pixels=True),
+        Examples.from_bytes(test[0], targets[1], pixels=True),
+        classes,
+        test_images.name,
     )
 
 
@@ -59,10 +62,11 @@ def _read_pair(images_path: Path, labels_path: Path) -> tuple[np.ndarray, np.nda
             f"{images_path} holds {len(images)} images, but {labels_path.name} holds "
             f"{len(labels)} labels. Take both files from the same data set."
         )
-    return scale_pixels(images[:, None]), labels
+    return images[:, None], labels
 
 
 def _read_array(path: Path, dimensions: int) -> np.ndarray:
+    require_memory(2 * path.stat().st_size, f"Reading {path}", "Serve it with data=custom.")
     content = path.read_bytes()
     if content.startswith(b"\x1f\x8b"):
         try:

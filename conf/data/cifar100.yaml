@@ -1,0 +1,3 @@
+defaults: [digits, _self_]
+
+name: cifar100

@@ -1,0 +1,25 @@
+"""Saying what was read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def describe(description: Mapping[str, Any]) -> str:
+    """`DataModule.description` as two lines of text, and a third for the reader's notes."""
+    classes, counts = description["classes"], description["train_counts"]
+    fewest, most = min(counts), max(counts)
+    each = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    lowest, highest = description["range"]
+    lines = [
+        f"Data: {sum(counts):,} training and {sum(description['test_counts']):,} test examples "
+        f"({description['test_origin']}), of shape {'×'.join(map(str, description['input_shape']))}"
+        f", from {lowest:.3g} to {highest:.3g}.",
+        f"{len(classes):,} classes with {each} training examples each: {listed(classes, 10)}.",
+        " ".join(description["notes"]),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def listed(items: Sequence[object], at_most: int = 5) -> str:
+    rest = f" and {len(items) - at_most:,} more" if len(items) > at_most else ""
+    return ", ".join(map(str, items[:at_most])) + rest

@@ -1,0 +1,7 @@
+"""One reader for each form of data. What a reader does not understand or use, it names."""
+
+from ._cifar import holds_cifar, read_cifar
+from ._datasets import load_datasets
+from ._idx import find_idx_files, read_idx_folder
+from ._images import read_image_folder
+from ._npz import read_npz
