@@ -3,7 +3,6 @@
 import hashlib
 import importlib
 import json
-import os
 import random
 
 import numpy as np
@@ -64,13 +63,13 @@ def test_every_storage_serves_the_same(images, tmp_path):
 
 
 def test_memory_decides_what_is_held(images, monkeypatch):
-    monkeypatch.setattr(os, "sysconf", lambda name: 80)  # 6,400 bytes
-    data = load_data("folder", images)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
+    data = load_data("folder", images, image_size=128)
     assert DataModule(data).description["storage"] == "streamed"
     with pytest.raises(GengapError, match=r"GB.*data\.train_size"):
         _ = data.train.inputs
     with pytest.raises(GengapError, match=r"36 images.*GB.*data\.stream=true"):
-        load_data("folder", images, stream=False)
+        load_data("folder", images, image_size=128, stream=False)
 
 
 def test_the_description(images):

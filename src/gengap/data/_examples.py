@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from gengap._errors import GengapError
+from gengap._memory import require_memory
 from gengap._seeds import stable_generator
-from gengap.data._memory import require_memory
 from gengap.data._sources import Held, Source, examples_at_once
 
 _HELD_OUT_FRACTION = 0.2
@@ -82,14 +82,14 @@ class Examples(_Labelled):
         return self.source.shape
 
     @cached_property
-    def inputs(self) -> torch.Tensor:
+    def inputs(self) -> torch.Tensor:  # type: ignore[override]
         """All inputs in one tensor: float32, but for text. Prefer `Batches`, which holds few."""
         if isinstance(self.source, Held) and not self.source.pixels:
             return self.source.values
         shape = (len(self), *self.input_shape)
         require_memory(
             4 * math.prod(shape),
-            f"Certificates and stacked runs hold all inputs at once. These {len(self):,}",
+            f"Holding all {len(self):,} inputs at once, as certificates and stacked runs do,",
             "Lower data.train_size, data.image_size or data.crop.",
         )
         whole, start = np.empty(shape, self.source.block(0, min(1, len(self))).dtype), 0

@@ -5,3 +5,4 @@ from ._datasets import load_datasets
 from ._idx import find_idx_files, read_idx_folder
 from ._images import read_image_folder
 from ._npz import read_npz
+from .tables import load_table, load_text

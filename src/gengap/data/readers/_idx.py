@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from gengap._errors import GengapError
+from gengap._memory import require_memory
 from gengap.data._examples import DataSplits, Examples
-from gengap.data._memory import require_memory
 from gengap.data.readers._labels import number_classes
 
 _FILES = (

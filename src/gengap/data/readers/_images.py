@@ -11,10 +11,10 @@ import torch
 from PIL import Image, ImageOps
 
 from gengap._errors import GengapError
+from gengap._memory import require_memory
 from gengap.data._describe import listed
 from gengap.data._examples import HELD_OUT, DataSplits, Examples, hold_out
-from gengap.data._memory import fits_with_ease, require_memory
-from gengap.data._sources import Streamed, scale_pixels
+from gengap.data._sources import Streamed, fits_with_ease, scale_pixels
 from gengap.data.readers._layout import read_layout
 
 
@@ -31,7 +31,7 @@ def read_image_folder(root: Path, image_size: int | None, stream: bool | None) -
     files = _ImageFiles(paths, image_size, training_rows=np.sort(rows[0]))
     size = len(paths) * math.prod(files.shape)
     if stream is False:
-        require_memory(size, f"The {len(paths):,} images", "Set data.stream=true.")
+        require_memory(size, f"Holding {len(paths):,} images", "Set data.stream=true.")
     read = files.streamed if stream or (stream is None and not fits_with_ease(size)) else files.held
     train, test = (read(indices, targets[indices]) for indices in rows)
     files.warn_of_losses()

@@ -37,7 +37,7 @@ def read_layout(root: Path) -> Layout:
     if train is None:
         _require_class_folders(root, folders)
         return Layout(_classes(root), {}, "", [])
-    test = next(iter(_named(folders, TEST_WORDS)), None)
+    test = next(iter(named(folders, TEST_WORDS)), None)
     others = [f for f in folders if f not in (train, test) and any(map(_is_image, _files(f)))]
     classes = _classes(train)
     for other in others if test is None else []:
@@ -61,7 +61,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-def _named(folders: list[Path], words: tuple[str, ...]) -> list[Path]:
+def named(folders: list[Path], words: tuple[str, ...]) -> list[Path]:
     """Those whose name is one of `words`, and then those whose name has one: seg_train, val2017."""
 
     def parts(name: str) -> list[str]:
@@ -74,10 +74,10 @@ def _named(folders: list[Path], words: tuple[str, ...]) -> list[Path]:
 
 def _training_folder(folders: list[Path]) -> Path | None:
     """A train may also be a class, beside car and plane; then it holds the images itself."""
-    candidates = [f for f in _named(folders, TRAIN_WORDS) if _holds_classes(f)]
+    candidates = [f for f in named(folders, TRAIN_WORDS) if _holds_classes(f)]
     if candidates and candidates[0].name.lower() in TRAIN_WORDS:
         return candidates[0]
-    if not candidates or not _named(folders, TEST_WORDS):
+    if not candidates or not named(folders, TEST_WORDS):
         return None
     if len(candidates) > 1:
         raise GengapError(
@@ -96,7 +96,7 @@ def _require_class_folders(root: Path, folders: list[Path]) -> None:
         raise GengapError(
             f"{root} holds the folder {folders[0].name} alone. Set data.root={folders[0]}."
         )
-    train, test = _named(folders, TRAIN_WORDS), _named(folders, TEST_WORDS)
+    train, test = named(folders, TRAIN_WORDS), named(folders, TEST_WORDS)
     if train and test:
         raise GengapError(
             f"{train[0]} and {test[0].name} are named as a training and a test set, but have no "

@@ -61,7 +61,7 @@ def _loaders_of(module: Any) -> tuple[Any, Any, str]:
 def _dataset(given: Any, name: str) -> Any:
     if isinstance(given, list) and len(given) == 1 and isinstance(given[0], torch_data.DataLoader):
         given = given[0]
-    dataset = given.dataset if isinstance(given, torch_data.DataLoader) else given
+    dataset: Any = given.dataset if isinstance(given, torch_data.DataLoader) else given
     is_indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
     if isinstance(dataset, torch_data.IterableDataset) or not is_indexed or not len(dataset):
         raise GengapError(

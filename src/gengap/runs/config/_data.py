@@ -83,6 +83,55 @@ class FolderDataConfig(_AnyDataConfig):
     stream: bool | None = None
 
 
+class _SheetConfig(_AnyDataConfig):
+    image_size: None
+    target: str | int | None
+    test: str | None
+    header: bool
+
+    @field_validator("test")
+    @classmethod
+    def _absolute_test(cls, test: str | None) -> str | None:
+        return test and str(data_root(test).resolve())
+
+    @model_validator(mode="after")
+    def _has_a_target(self) -> Self:
+        if self.target is None:
+            raise ValueError("Say which column holds the labels: data.target=COLUMN.")
+        return self
+
+
+class TableDataConfig(_SheetConfig):
+    name: Literal["csv"]
+    ignore: tuple[str | int, ...]
+    categories: tuple[str | int, ...]
+    scale: bool
+    decimal: Literal["point", "comma"] | None
+    reserve: bool
+
+    @field_validator("ignore", "categories", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, columns: Any) -> Any:
+        return [columns] if isinstance(columns, str | int) else columns or []
+
+    def for_stages(self, stages: Collection[str]) -> Self:
+        """A prior must owe nothing to the certified examples, not even their means."""
+        reserve = self.reserve or set(stages) != {"train"}
+        return super().for_stages(stages).model_copy(update={"reserve": reserve})
+
+
+class TextDataConfig(_SheetConfig):
+    name: Literal["text"]
+    text: str | int | None
+    text_bytes: PositiveInt
+
+    @model_validator(mode="after")
+    def _has_a_text(self) -> Self:
+        if self.text is None:
+            raise ValueError("Say which column holds the text: data.text=COLUMN.")
+        return self
+
+
 class CustomDataConfig(TargetSection, _AnyDataConfig):
     model_config = TargetSection.model_config
 
@@ -90,5 +139,6 @@ class CustomDataConfig(TargetSection, _AnyDataConfig):
 
 
 DataConfig = Annotated[
-    ArrayDataConfig | FolderDataConfig | CustomDataConfig, Field(discriminator="name")
+    ArrayDataConfig | FolderDataConfig | TableDataConfig | TextDataConfig | CustomDataConfig,
+    Field(discriminator="name"),
 ]

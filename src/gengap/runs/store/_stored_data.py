@@ -8,12 +8,21 @@ import json
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from gengap._targets import TARGET, instantiate
-from gengap.data import DataModule, DataSplits, data_root, load_data, load_datasets
+from gengap.data import (
+    DataModule,
+    DataSplits,
+    data_root,
+    load_data,
+    load_datasets,
+    load_table,
+    load_text,
+)
 
 _PREPARATION = ("batch_size", "label_noise", "train_size", "crop", "mean", "std")
 _SERVING = (*_PREPARATION, "augment", "workers")
@@ -60,6 +69,13 @@ def _read(data: dict[str, Any], batch_size: int) -> DataSplits:
         unset = [key for key in ("root", "download", "image_size") if not options[key]]
         spec = {key: value for key, value in options.items() if key not in unset}
         return load_datasets(partial(instantiate, spec, "data", offered={"batch_size": batch_size}))
+    if data["name"] in ("csv", "text"):
+        del options["download"], options["image_size"]
+        if options["test"] and not Path(options["test"]).exists():
+            # The two files may have moved together. The fingerprint tells if they are the same.
+            beside = Path(options["root"]).with_name(Path(options["test"]).name)
+            options["test"] = beside if beside.exists() else options["test"]
+        return load_table(**options) if data["name"] == "csv" else load_text(**options)
     return load_data(data["name"], **options)
 
 
