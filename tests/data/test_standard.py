@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision import datasets
 from torchvision.transforms.functional import to_tensor
 
@@ -131,26 +132,39 @@ def test_the_command_keeps_no_file_with_a_wrong_checksum(tmp_path, server, genga
     assert not list(tmp_path.rglob("*ubyte*"))
 
 
-def test_cifar10_is_read_as_torchvision_reads_it(tmp_path, server, monkeypatch):
-    names = [name for name, _ in datasets.CIFAR10.train_list] + ["test_batch"]
+@pytest.mark.parametrize(
+    ("source", "key"), [(datasets.CIFAR10, "labels"), (datasets.CIFAR100, "fine_labels")]
+)
+def test_cifar_is_read_as_torchvision_reads_it(tmp_path, server, monkeypatch, source, key):
     batches = {
-        name: pickle.dumps({"data": pixels(3, 3072, seed=i), "labels": [i, 9, 0]}, protocol=2)
-        for i, name in enumerate(names)
+        name: {"data": pixels(3, 3072, seed=i), key: [i, 9, 0], "coarse_labels": [1, 1, 1]}
+        for i, (name, _) in enumerate(source.train_list + source.test_list)
     }
+    batches["meta"] = {"fine_label_names": [f"class {i}" for i in range(100)]}
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
-        for name, content in batches.items():
-            member = tarfile.TarInfo(f"cifar-10-batches-py/{name}")
+        for name, batch in batches.items():
+            content = pickle.dumps(batch, protocol=2)
+            member = tarfile.TarInfo(f"{source.base_folder}/{name}")
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
-    server.files = {datasets.CIFAR10.filename: archive.getvalue()}
-    monkeypatch.setattr(datasets.CIFAR10, "url", server.url + datasets.CIFAR10.filename)
-    monkeypatch.setattr(datasets.CIFAR10, "tgz_md5", md5(archive.getvalue()))
-    monkeypatch.setattr(datasets.CIFAR10, "_check_integrity", lambda self: True)
-    monkeypatch.setattr(datasets.CIFAR10, "_load_meta", lambda self: None)
-    data = load_data("cifar10", tmp_path, download=True)
-    assert_same_as_torchvision(data.train, datasets.CIFAR10(tmp_path))
-    assert_same_as_torchvision(data.test, datasets.CIFAR10(tmp_path, train=False))
+    server.files = {source.filename: archive.getvalue()}
+    monkeypatch.setattr(source, "url", server.url + source.filename)
+    monkeypatch.setattr(source, "tgz_md5", md5(archive.getvalue()))
+    monkeypatch.setattr(source, "_check_integrity", lambda self: True)
+    monkeypatch.setattr(source, "_load_meta", lambda self: None)
+    data = load_data(source.__name__.lower(), tmp_path, download=True)
+    assert f"CIFAR{len(data.classes)}" == source.__name__
+    assert_same_as_torchvision(data.train, source(tmp_path))
+    assert_same_as_torchvision(data.test, source(tmp_path, train=False))
+
+
+def test_other_images_are_not_taken_for_cifar(tmp_path):
+    for folder in ("train/a", "train/b", "test/a"):
+        (tmp_path / folder).mkdir(parents=True)
+        Image.fromarray(pixels(32, 32, 3)).save(tmp_path / folder / "0.png")
+    with pytest.raises(GengapError, match=r"not cifar100.*data=folder"):
+        load_data("cifar100", tmp_path)
 
 
 def test_a_cifar_batch_cannot_run_code(tmp_path):

@@ -112,6 +112,7 @@ THOUSANDS = "x;kind\n" + "1.234;a\n5.678;b\n" * 5
         (load_diabetes(as_frame=True).frame.to_csv(), {"target": "target"}, "like a quantity"),
         ("".join(ROWS), {"target": -1}, r"data\.header=false"),
         (THOUSANDS, {}, r"row 2, column 'x': '1.234'.*data\.decimal"),
+        ('x,kind\n"1,5",a\n1.234,b\n5.678,a\n', {}, "'1,5' is not a plain"),
         (HEADER, {}, "no table"),
         (",,\n", {}, "no table"),
         ("", {}, "empty"),
@@ -148,7 +149,7 @@ def test_no_example_shapes_a_reserved_encoding(read):
         changed = whole.copy()
         changed.loc[row, ["size", "town"]] = 1e6, "Oslo"
         after = read(changed.to_csv(), reserve=True)
-        if after.train.input_shape != before.train.input_shape:
+        if after.train.inputs[:, 0].ne(before.train.inputs[:, 0]).sum() > 1:
             reserved += 1
             assert after.train.inputs[:, 0].abs().max() < 1  # The outlier is not among them.
         else:

@@ -38,6 +38,7 @@ def decimal_mark(sheet: Sheet, columns: Sequence[str], fallback: str | None = No
         proofs[","] += int((np.isnan(point) & ~np.isnan(comma)).sum())
         either = cells[(point < comma) | (point > comma)]
         if sheet.delimiter != ";":  # Then 1.234 has its usual meaning.
+            proofs["."] += sum("." in cell for cell in either)
             either = either[either.str.contains(",")]
         unclear = either.head(1) if unclear is None and len(either) else unclear
     if any(proofs.values()):

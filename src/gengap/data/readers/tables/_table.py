@@ -95,6 +95,7 @@ def load_table(
         warn_of_new_categories(first, files.sheets[-1], name)
     widths = [f"{name} ({count})" for name, count in one_hot.items()]
     notes = [
+        f"{len(names):,} columns are features: {listed(names, 8)}.",
         *files.notes,
         *[f"Categories: {listed(widths)}."] * bool(one_hot),
         *[f"{len(fitted):,} further rows serve only to fit the encoding."] * reserve,
