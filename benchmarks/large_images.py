@@ -77,12 +77,9 @@ def main() -> None:
         peak = peak_memory([*command, "data.mean=0.4", "data.std=0.25", *settings], folder)
         (result,) = folder.glob("outputs/[!.]*/result.json")
         metrics = json.loads(result.read_text())["metrics"]
-    print(
-        f"Peak memory {peak / 1e9:.2f} GB. The images are {TRAIN * 3 * SIDE**2 / 1e9:.2f} GB as bytes."
-    )
-    print(
-        {name: value for name, value in metrics.items() if "error" in name or "dimension" in name}
-    )
+    print(f"Peak memory {peak / 1e9:.2f} GB for {TRAIN:,} images of {SIDE}×{SIDE}")
+    for name, value in metrics.items():
+        print(f"  {name}: {value}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from ._batches import shard_of_examples as shard_of_examples
 from ._describe import describe as describe
 from ._download import FOLDERS as FOLDERS
 from ._download import download as download
+from ._examples import HELD_OUT as HELD_OUT
 from ._examples import DataSplits as DataSplits
 from ._examples import Examples as Examples
 from ._load import data_root as data_root

@@ -36,11 +36,15 @@ def stored_splits(data: Mapping[str, Any]) -> DataSplits:
     return _read_once(data)[0]
 
 
-def stored_data(data: Mapping[str, Any], seed: int) -> DataModule:
-    """The examples as the network gets them. This repeats the warnings of reading them."""
-    splits, warned = _read_once(data)
-    for warning in warned:
-        warnings.warn(warning.message, stacklevel=2)
+def stored_data(data: Mapping[str, Any], seed: int, splits: DataSplits | None = None) -> DataModule:
+    """The examples as the network gets them. This repeats the warnings of reading them.
+
+    `splits` stands in for what `data` names.
+    """
+    if splits is None:
+        splits, warned = _read_once(data)
+        for warning in warned:
+            warnings.warn(warning.message, stacklevel=2)
     augment = data.get("augment", "none")
     steps = [] if augment == "none" else [augment] if isinstance(augment, str) else augment
     return DataModule(
