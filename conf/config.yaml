@@ -3,6 +3,7 @@ defaults:
   - data: digits
   - model: mlp
   - optimizer: sgd
+  - scheduler: none
   - trainer: default
   - callbacks: effective_dimension
   - pacbayes: null
@@ -15,6 +16,7 @@ defaults:
 name: ${data.name}_${model.name} # starts the name of the run's folder
 seed: 0 # start weights, batch order, label noise
 stages: [train]
+weights: null # a file with the start weights; with trainer.max_epochs=0 they are only measured
 output_dir: outputs
 fresh: false # true sets an earlier run with these settings aside, and starts again
 

@@ -1,5 +1,9 @@
 max_epochs: 30
 stop_loss: null # stops after the first epoch whose mean training loss is below this
+precision: 32-true # 64-true, bf16-mixed or 16-mixed
+gradient_clip_val: null # limits the norm of the gradient
+callbacks: null # Lightning callbacks: +trainer.callbacks.NAME._target_=module.Class
+loggers: null # Lightning loggers, in the same way
 evaluate_every: 1 # epochs
 checkpoint_every: 1 # epochs
 accelerator: auto # cpu or gpu

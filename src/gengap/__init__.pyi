@@ -13,5 +13,6 @@ from .measures.effective_dimension import global_effective_dimension as global_e
 from .measures.effective_dimension import local_effective_dimension as local_effective_dimension
 from .pacbayes import certify as certify
 from .pacbayes import verify as verify
+from .runs import load_run as load_run
 
 __version__: str

@@ -1,5 +1,6 @@
-"""Writes that a crash or a full disk cannot leave half done."""
+"""Writes that a crash or a full disk cannot leave half done, and digests of what was written."""
 
+import hashlib
 import os
 import uuid
 from pathlib import Path
@@ -23,3 +24,8 @@ def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left behind. Only the folder's sole writer may call this."""
     for partial in folder.rglob(".*.partial"):
         partial.unlink()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

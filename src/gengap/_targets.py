@@ -1,14 +1,15 @@
-"""Code that a config names by `_target_`: building it, trusting it, and noticing its edits."""
+"""Code that a config names by `_target_`: building it, and asking for trust first."""
 
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gengap._errors import GengapError
 
 TARGET = "_target_"
+T = TypeVar("T")
 
 
 def instantiate(
@@ -43,14 +44,37 @@ def instantiate(
         ) from error
 
 
+def instantiate_as(
+    kind: type[T],
+    spec: Mapping[str, Any],
+    key: str,
+    *args: Any,
+    offered: Mapping[str, Any] | None = None,
+) -> T:
+    """`instantiate`, for a target that must give a `kind`."""
+    built = instantiate(spec, key, *args, offered=offered)
+    if not isinstance(built, kind):
+        raise GengapError(
+            f"{key}: {spec[TARGET]} returns a {type(built).__name__}. Name one that returns a "
+            f"{kind.__module__}.{kind.__name__}."
+        )
+    return built
+
+
+def search_working_folder() -> str:
+    """Let imports find the modules in the working folder, after the installed ones."""
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    return folder
+
+
 def locate(name: Any, key: str) -> Any:
-    """The class or function with this dotted name. The working folder is searched last."""
+    """The class or function with this dotted name."""
     from hydra.utils import get_object
 
     if not isinstance(name, str) or not name:
         raise GengapError(f"{key} names no code. Set {key}.{TARGET}=module.name.")
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    folder = search_working_folder()
     try:
         target = get_object(name)
     except (ImportError, ValueError) as error:

@@ -13,7 +13,8 @@ import gengap
 from gengap.training import BaselineMeasures, FisherSpectrum, LocalEffectiveDimension
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning"
+    "ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning",
+    "ignore:The effective dimension is .* times",
 )
 
 _generator = torch.Generator().manual_seed(0)
@@ -108,20 +109,19 @@ def test_the_modules_batch_hooks_apply():
     assert dimension.result.value == direct(module, INPUTS + 3)
 
 
-class Scale(nn.Module):
+class Unused(nn.Module):
     def __init__(self):
         super().__init__()
         self.gain = nn.Parameter(torch.ones(8))
 
     def forward(self, inputs):
-        return inputs * self.gain
+        return inputs
 
 
 @pytest.mark.parametrize(
     ("middle", "sampler", "callback", "message"),
     [
-        ([Scale()], None, FisherSpectrum(), "gain"),
-        ([nn.Tanh()], None, BaselineMeasures(), "Layer 1 is a Tanh"),
+        ([Unused()], None, FisherSpectrum(), "No gradient reaches"),
         ([], None, LocalEffectiveDimension(gamma=0.01), "κ"),
         ([], None, LocalEffectiveDimension(epsilon=0.01), "1/√n"),
         ([], WeightedRandomSampler([1] * 103, 50), FisherSpectrum(), "data=your_dataset"),

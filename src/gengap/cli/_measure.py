@@ -1,7 +1,8 @@
-"""`gengap-measure`: measure a saved run again with other settings, without training."""
+"""`gengap-measure`: measure saved runs again with other settings, without training."""
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from hydra import compose, initialize_config_module
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -9,9 +10,11 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from gengap._errors import GengapError
+from gengap._targets import require_trust
 from gengap.cli._command import command
 from gengap.cli._run import run_alone
-from gengap.runs.store import Record
+from gengap.cli._summary import short_path
+from gengap.runs.store import WEIGHTS_FILE, Record, edited_inputs, input_digests, require_whole
 
 _MAY_CHANGE = (
     "data.root",
@@ -27,31 +30,65 @@ _MAY_CHANGE = (
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="gengap-measure",
-        description="Measure a finished run's network again. The result is a new run beside it.",
+        description="Measure finished runs again. Each result is a new run beside its source.",
     )
-    parser.add_argument("run_dir", type=Path)
-    parser.add_argument("overrides", nargs="*", help="such as callbacks.fisher=empirical")
-    arguments = parser.parse_args()
-    source = arguments.run_dir.resolve()
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="RUN_DIR|KEY=VALUE",
+        help="run folders, and settings such as callbacks.fisher=empirical",
+    )
+    parser.add_argument(
+        "--trust-code", action="store_true", help="import the code that a run names"
+    )
+    arguments = parser.parse_intermixed_args()
+    overrides = [word for word in arguments.words if "=" in word and not Path(word).is_dir()]
+    sources = [Path(word).resolve() for word in arguments.words if word not in overrides]
+    if not sources:
+        raise GengapError("Name the folder of at least one run.")
+    changes, failures = _parse(overrides), []
+    for source in sources:
+        if len(sources) > 1:
+            print(f"\n{short_path(source)}:", flush=True)
+        try:
+            _measure(source, changes, arguments.trust_code)
+        except GengapError as error:
+            failures.append(f"{short_path(source)}: {error}" if len(sources) > 1 else str(error))
+    if failures:
+        raise GengapError("\n".join(failures))
+
+
+def _measure(source: Path, changes: dict[str, object], trust_code: bool) -> None:
     record = Record.read(source)
     if record.status != "finished" or "train" not in record.config["stages"]:
         raise GengapError(
             f"{source} holds no finished network from a `train` stage. If it is unfinished, "
             "repeat the command that started it."
         )
-    config = OmegaConf.create(record.config)
-    config.callbacks = config.callbacks or _default_callbacks()
-    config.callbacks.every_n_epochs = None
+    require_whole(record, source, WEIGHTS_FILE)
+    # Nothing trains, so the optimizer, the scheduler and the Trainer's extras are never built.
+    require_trust({key: record.config[key] for key in ("data", "model", "callbacks")}, trust_code)
+    if edited := edited_inputs(record.provenance, input_digests(record.config)):
+        raise GengapError(
+            f"{', '.join(edited)} changed since this run was trained. Restore that, or measure the "
+            f"weights as a new run: gengap ... weights={source / WEIGHTS_FILE} trainer.max_epochs=0"
+        )
+    config = dict(record.config)
+    config["callbacks"] = (config["callbacks"] or _default_callbacks()) | {"every_n_epochs": None}
     config.pop("pacbayes", None)
-    config.merge_with(
-        {"stages": ["train"], "output_dir": str(source.parent), "fresh": False, "logger": None}
-    )
-    for key, value in _parse(arguments.overrides).items():
-        OmegaConf.update(config, key, value, merge=False)
-    run_alone(OmegaConf.to_container(config), weights_from=source)  # type: ignore[arg-type]
+    config |= {
+        "stages": ["train"],
+        "output_dir": str(source.parent),
+        "fresh": False,
+        "logger": None,
+    }
+    changed = OmegaConf.create(config)
+    for key, value in changes.items():
+        OmegaConf.update(changed, key, value, merge=False)
+    run_alone(OmegaConf.to_container(changed), weights_from=source)  # type: ignore[arg-type]
 
 
-def _default_callbacks() -> object:
+def _default_callbacks() -> Any:
     with initialize_config_module("gengap.conf", version_base="1.3"):
         return OmegaConf.to_container(compose("config").callbacks)
 

@@ -19,6 +19,7 @@ _ROWS = (
     ("local_ed_std", "Spread of the ED", ",.2f", "over the samples from the ε-ball"),
     ("local_ed_normalized", "ED / d", ".4f", "the share that matters"),
     ("untrained_local_ed_normalized", "ED / d before training", ".4f", "for comparison"),
+    ("laplace_complexity", "Laplace complexity", ".4f", "for ranking networks by their gap"),
 )
 
 

@@ -3,5 +3,6 @@
 from ._architecture import Architecture
 from ._lenet import LeNet
 from ._mlp import MLP
+from ._resnet import ResNet
 
-__all__ = ["MLP", "Architecture", "LeNet"]
+__all__ = ["MLP", "Architecture", "LeNet", "ResNet"]

@@ -13,7 +13,8 @@ from gengap.measures.effective_dimension import (
     check_settings,
     local_effective_dimension,
 )
-from gengap.training._measuring import MeasuringCallback, network_of
+from gengap.training._lightning import network_of
+from gengap.training._measuring import MeasuringCallback
 
 
 class FisherSpectrum(MeasuringCallback):

@@ -28,7 +28,8 @@ class EpochModule(pl.LightningModule):
             super().__setattr__(name, value)
 
     def on_train_epoch_start(self) -> None:
-        self._loss_sum = torch.zeros((), dtype=torch.float64, device=self.device)
+        dtype = torch.float32 if self.device.type == "mps" else torch.float64
+        self._loss_sum = torch.zeros((), dtype=dtype, device=self.device)
         self._examples_seen = 0
         self._batches = self.trainer.train_dataloader
 

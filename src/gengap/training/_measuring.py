@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.utilities.model_helpers import is_overridden
 from pytorch_lightning.utilities.seed import isolate_rng
 from torch import nn
 from torch.utils.hooks import RemovableHandle
@@ -19,10 +18,12 @@ from torch.utils.hooks import RemovableHandle
 from gengap._batches import Shard, shard_of
 from gengap._compat import before_batch_transfer
 from gengap._errors import GengapError
-from gengap._ranks import world_size
+from gengap._ranks import rank, sum_over_ranks, world_size
 from gengap.data import Batches, shard_of_examples
 from gengap.fisher import Spectrum, check_options, fisher_spectrum
+from gengap.training._evaluation import shared_buffers
 from gengap.training._inputs import watch_inputs
+from gengap.training._lightning import Callback, network_of
 from gengap.training._metrics import publish
 
 
@@ -36,9 +37,11 @@ class _Computed:
 
 # Lets a module's callbacks share one pass over the data.
 _latest: WeakKeyDictionary[nn.Module, _Computed] = WeakKeyDictionary()
+# The data and options with which a module is known to be measurable.
+_worked: WeakKeyDictionary[nn.Module, list[tuple[Any, dict[str, Any]]]] = WeakKeyDictionary()
 
 
-class MeasuringCallback(pl.Callback):
+class MeasuringCallback(Callback):
     def __init__(
         self, every_n_epochs: int | None, before_training: bool, data: Any, options: dict[str, Any]
     ) -> None:
@@ -55,17 +58,23 @@ class MeasuringCallback(pl.Callback):
         self._data = data
         self._options = options
         self._measured: tuple[int, str] | None = None
-        self._watch: RemovableHandle | None = None
+        #: Within one fit, a later measurement of an epoch replaces the earlier one.
+        self._epoch_of_last_row: int | None = None
+        self._watch: list[RemovableHandle] = []
+        self._is_training = self._is_first_batch = False
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        self._is_training, self._epoch_of_last_row = False, None
+        _latest.pop(pl_module, None)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        _latest.pop(pl_module, None)
-        self._measured = None
+        self._is_training, self._is_first_batch, self._measured = True, True, None
         self._epoch = trainer.current_epoch
         shard = self._shard(pl_module, trainer)
         self._check(shard.size)
         if self.before_training and self._epoch == 0:
             self._measure_and_publish(trainer, pl_module)
-        else:
+        elif not self._has_worked_on(pl_module):
             # One batch shows, before hours of training, whether the model can be measured.
             with _undisturbed(), warnings.catch_warnings(action="ignore"):
                 self._spectrum(pl_module, Shard(lambda: islice(shard, 1), None))
@@ -73,13 +82,15 @@ class MeasuringCallback(pl.Callback):
     def on_train_batch_start(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        if self._data is None and trainer.global_step == batch_idx == 0:
-            self._watch = watch_inputs(network_of(pl_module), batch)
+        if self._data is None and self._is_first_batch:
+            self._is_first_batch = False
+            with _undisturbed():
+                self._watch = watch_inputs(network_of(pl_module), batch)
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        if self._watch:
-            self._watch.remove()
-            self._watch = None
+        for hook in self._watch:
+            hook.remove()
+        self._watch = []
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._epoch = trainer.current_epoch + 1
@@ -88,6 +99,18 @@ class MeasuringCallback(pl.Callback):
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._measure_and_publish(trainer, pl_module)
+
+    def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Measure again if a later hook has changed the weights, as weight averaging does."""
+        if not (self._is_training and self._measured):
+            return
+        # Lightning has moved the module to the CPU by now.
+        device, left_on = trainer.strategy.root_device, pl_module.device
+        has_changed = self._measured[1] != _digest(pl_module) and rank() == 0
+        if sum_over_ranks(torch.tensor(int(has_changed), device=device)):
+            self._measured = None
+            self._measure_and_publish(trainer, pl_module.to(device))
+            pl_module.to(left_on)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}
@@ -102,14 +125,16 @@ class MeasuringCallback(pl.Callback):
         self, module: pl.LightningModule, epoch: int, trainer: pl.Trainer | None = None
     ) -> dict[str, float]:
         """The metrics for the module's present weights. Without a trainer, `data` must be set."""
-        weights = _digest(module)
-        if self._measured != (epoch, weights):
-            with _undisturbed():
+        with shared_buffers(module), _undisturbed():
+            weights = _digest(module)
+            if self._measured != (epoch, weights):
                 shard = self._shard(module, trainer)
                 spectrum = self._shared_spectrum(module, weights, shard)
                 self._metrics = self._use(spectrum, module, shard, epoch)
-            self.history.append({"epoch": epoch, **self._metrics})
-            self._measured = (epoch, weights)
+                if trainer is not None and self._epoch_of_last_row == epoch:
+                    self.history.pop()
+                self.history.append({"epoch": epoch, **self._metrics})
+                self._measured, self._epoch_of_last_row = (epoch, weights), epoch
         return self._metrics
 
     def _shared_spectrum(self, module: pl.LightningModule, weights: str, shard: Shard) -> Spectrum:
@@ -122,7 +147,13 @@ class MeasuringCallback(pl.Callback):
 
     def _spectrum(self, module: pl.LightningModule, shard: Shard) -> Spectrum:
         network = network_of(module)
-        return fisher_spectrum(network, shard, distributed=world_size() > 1, **self._options)
+        spectrum = fisher_spectrum(network, shard, distributed=world_size() > 1, **self._options)
+        if not self._has_worked_on(module):
+            _worked.setdefault(module, []).append((self._data, self._options))
+        return spectrum
+
+    def _has_worked_on(self, module: pl.LightningModule) -> bool:
+        return any(d is self._data and o == self._options for d, o in _worked.get(module, ()))
 
     def _shard(self, module: pl.LightningModule, trainer: pl.Trainer | None) -> Shard:
         given = self._data is not None or trainer is None
@@ -154,18 +185,6 @@ def _undisturbed() -> Iterator[None]:
     """Put the random streams back afterwards: loaders and augmentations draw from them."""
     with isolate_rng(include_cuda=torch.cuda.is_initialized()):
         yield
-
-
-def network_of(module: pl.LightningModule) -> nn.Module:
-    if is_overridden("forward", module):
-        return module
-    networks = [child for child in module.children() if list(child.parameters())]
-    if len(networks) != 1 or list(module.parameters(recurse=False)):
-        raise GengapError(
-            f"Cannot tell which network to measure: {type(module).__name__} has no forward "
-            "method. Define forward(inputs) so that it returns the logits."
-        )
-    return networks[0]
 
 
 def _digest(module: nn.Module) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 import pytorch_lightning as pl
 import torch
 
+from gengap._precision import ieee_arithmetic
 from gengap._ranks import sum_over_ranks
-from gengap.data import Batches, Examples
+from gengap.data import Examples, shard_of_examples
+from gengap.training._evaluation import evaluating, shared_buffers
 
 
 def publish(trainer: pl.Trainer, metrics: Mapping[str, float]) -> None:
@@ -26,12 +28,11 @@ def error_rate(
 ) -> float:
     """The fraction of `examples` whose highest logit is wrong. Every rank must call this."""
     counts = torch.zeros(2, dtype=torch.int64, device=device)
-    for inputs, targets in Batches(examples, batch_size=1000):
-        if len(targets):
-            logits = predict(inputs.to(device))
-            wrong = (logits.argmax(dim=1) != targets.to(device)) | logits.isnan().any(dim=1)
-            counts[0] += wrong.sum()
-            counts[1] += len(targets)
+    for inputs, targets in shard_of_examples(examples):
+        logits = predict(inputs.to(device))
+        wrong = (logits.argmax(dim=1) != targets.to(device)) | logits.isnan().any(dim=1)
+        counts[0] += wrong.sum()
+        counts[1] += len(targets)
     errors, seen = sum_over_ranks(counts).tolist()
     if seen != len(examples):
         raise RuntimeError(f"The ranks saw {seen} examples between them, not {len(examples)}.")
@@ -46,11 +47,13 @@ class ErrorRates(pl.Callback):
         self.every_n_epochs = every_n_epochs
 
     def measure(self, module: pl.LightningModule) -> dict[str, float]:
-        was_training = module.training
-        module.eval()
-        rates = {name: error_rate(module, x, module.device) for name, x in self.splits.items()}
-        module.train(was_training)
-        return rates
+        dtype = next(module.parameters()).dtype
+
+        def predict(inputs: torch.Tensor) -> torch.Tensor:
+            return module(inputs.to(dtype) if inputs.is_floating_point() else inputs)
+
+        with evaluating(module), shared_buffers(module), ieee_arithmetic(module.device):
+            return {name: error_rate(predict, x, module.device) for name, x in self.splits.items()}
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if (trainer.current_epoch + 1) % self.every_n_epochs == 0:

@@ -3,4 +3,4 @@
 from ._callbacks import CallbackConfig
 from ._run import RunConfig, WandbConfig
 from ._schema import parse
-from ._training import TrainerConfig
+from ._trainer import TrainerConfig

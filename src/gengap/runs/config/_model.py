@@ -38,10 +38,18 @@ class LayersConfig(Section):
         return self
 
 
+class ResNetConfig(Section):
+    name: Literal["resnet"]
+    width: PositiveInt
+    depth: PositiveInt
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+
+
 class CustomModelConfig(TargetSection):
     name: Literal["custom"]
 
 
 ModelConfig = Annotated[
-    MLPConfig | LeNetConfig | LayersConfig | CustomModelConfig, Field(discriminator="name")
+    MLPConfig | LeNetConfig | LayersConfig | ResNetConfig | CustomModelConfig,
+    Field(discriminator="name"),
 ]

@@ -1,5 +1,6 @@
 """A run's config, validated."""
 
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -15,10 +16,11 @@ from pydantic import (
 from gengap.runs.config._callbacks import CallbackConfig
 from gengap.runs.config._data import DataConfig
 from gengap.runs.config._model import ModelConfig
+from gengap.runs.config._optimization import OptimizerConfig, SchedulerConfig
 from gengap.runs.config._pacbayes import PacBayesConfig
 from gengap.runs.config._schema import Section
-from gengap.runs.config._training import AdamConfig, SGDConfig, TrainerConfig
-from gengap.runs.store import decisive_settings, stored_architecture
+from gengap.runs.config._trainer import TrainerConfig
+from gengap.runs.store import decisive_settings, input_digests, stored_architecture
 
 
 class WandbConfig(Section):
@@ -36,16 +38,18 @@ class RunConfig(Section):
     stages: Annotated[tuple[Literal["train", "subspace", "certify"], ...], Field(min_length=1)]
     data: DataConfig
     model: ModelConfig
-    optimizer: Annotated[SGDConfig | AdamConfig, Field(discriminator="name")]
+    weights: Path | None = None
+    optimizer: OptimizerConfig
+    scheduler: SchedulerConfig | None = None
     trainer: TrainerConfig
     callbacks: CallbackConfig | None
     pacbayes: PacBayesConfig | None = None
     logger: WandbConfig | None
 
-    @field_validator("output_dir")
+    @field_validator("output_dir", "weights")
     @classmethod
-    def _absolute(cls, output_dir: Path) -> Path:
-        return output_dir.expanduser().absolute()
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
 
     @model_validator(mode="after")
     def _every_setting_has_its_stage(self) -> Self:
@@ -59,8 +63,13 @@ class RunConfig(Section):
         unused = {
             "callbacks=none": self.callbacks,
             "trainer.stop_loss=null": self.trainer.stop_loss,
-            "optimizer.weight_decay=0": self.optimizer.weight_decay,
+            "optimizer.weight_decay=0": getattr(self.optimizer, "weight_decay", 0),
             "optimizer.momentum=0.9": getattr(self.optimizer, "momentum", 0.9) != 0.9,
+            "scheduler=none": self.scheduler,
+            "weights=null": self.weights,
+            "trainer.precision=32": self.trainer.precision != "32-true",
+            "trainer.gradient_clip_val=null": self.trainer.gradient_clip_val,
+            "trainer.callbacks=null": self.trainer.callbacks,
         }
         if "train" not in self.stages and (remedies := [k for k, v in unused.items() if v]):
             raise ValueError(
@@ -68,9 +77,25 @@ class RunConfig(Section):
             )
         return self
 
-    @property
+    @model_validator(mode="after")
+    def _the_warmup_ends(self) -> Self:
+        warmup, epochs = getattr(self.scheduler, "warmup_epochs", 0), self.trainer.max_epochs
+        if 0 < epochs <= warmup:
+            raise ValueError(
+                f"scheduler.warmup_epochs is {warmup:g}, which leaves none of trainer.max_epochs="
+                f"{epochs} for the schedule. Shorten the warm-up."
+            )
+        return self
+
+    @functools.cached_property
+    def inputs(self) -> dict[str, str]:
+        """The SHA-256 of each of the user's modules and weights files that the run rests on."""
+        return input_digests(self.model_dump(mode="json"))
+
+    @functools.cached_property
     def run_dir(self) -> Path:
         """Named from all that affects the result, so that a repeated command finds its run."""
         decisive = decisive_settings(self.model_dump(mode="json", exclude_defaults=True))
+        decisive |= {"inputs": self.inputs} if self.inputs else {}
         digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
         return self.output_dir / f"{self.name}-seed{self.seed}-{digest[:12]}"

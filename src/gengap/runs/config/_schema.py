@@ -1,11 +1,13 @@
 """The base of all settings, and readable errors from it."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import pydantic
 
 from gengap._errors import GengapError
+from gengap.runs.store import flatten
 
 
 class Section(pydantic.BaseModel):
@@ -24,6 +26,10 @@ class TargetSection(Section):
 
     model_config = pydantic.ConfigDict(extra="allow")
 
+    def spec(self) -> dict[str, Any]:
+        """The target and its arguments, without gengap's own keys."""
+        return dict(self.model_extra or {})
+
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -35,7 +41,9 @@ def parse(section: type[SectionT], config: Mapping[Any, Any]) -> SectionT:
         problems: dict[str, str] = {}
         for problem in error.errors():
             key = _key(problem, config)
-            problems.setdefault(key, _describe(key, problem))  # A union fails once for each member.
+            problems.setdefault(
+                key, _describe(key, problem, config)
+            )  # A union fails once for each member.
         raise GengapError(" ".join(problems.values())) from None
 
 
@@ -51,11 +59,13 @@ def _key(problem: Mapping[str, Any], config: Any) -> str:
     return ".".join(map(str, parts))
 
 
-def _describe(key: str, problem: Mapping[str, Any]) -> str:
+def _describe(key: str, problem: Mapping[str, Any], config: Any) -> str:
     if key == "experiment":
         return "An experiment's file must start with the line `# @package _global_`. Add it."
     if problem["type"] == "extra_forbidden":
-        return f"There is no setting {key}. `gengap --cfg job` lists the settings."
+        nearest = get_close_matches(key, flatten(config).keys() - {key}, n=1, cutoff=0.8)
+        hint = f"Did you mean {nearest[0]}?" if nearest else "`gengap --cfg job` lists them all."
+        return f"There is no setting {key}. {hint}"
     if problem["type"] == "missing":
         return f"{key} is not set. Add +{key}=VALUE."
     if problem["type"] == "value_error":

@@ -1,29 +1,23 @@
 """One rank's way through a run: claim it, skip or continue it, and finish it."""
 
-from contextlib import ExitStack
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from gengap._errors import GengapError
 from gengap._ranks import rank, world_size
-from gengap.runs._slurm import slurm_job, was_requeued
 from gengap.runs.config import RunConfig
 from gengap.runs.display import Printer, Tracker, plot_history
 from gengap.runs.stages._certify import certify
+from gengap.runs.stages._claim import claim_folder
 from gengap.runs.stages._run import Run
 from gengap.runs.stages._train import train
-from gengap.runs.store import (
-    RECORD_FILE,
-    Record,
-    environment,
-    new_attempt,
-    read_history,
-    set_aside,
-    sole_writer,
-)
+from gengap.runs.store import HISTORY_FILE, Record, damaged_results, read_history, seal, sole_writer
 
 
 @dataclass(frozen=True)
@@ -43,66 +37,73 @@ class Job:
 
 
 def work(job: Job, device: torch.device) -> None:
-    printer = Printer(enabled=rank() == 0, job=job.label)
+    with open_run(job, device) as run:
+        if run is not None:
+            with noting_warnings(run.record, run.printer):
+                if "train" in run.config.stages:
+                    train(run)
+                finish(run)
+
+
+@contextmanager
+def open_run(job: Job, device: torch.device) -> Iterator[Run | None]:
+    """Hold the job's folder, and yield its run; or None, if that was finished earlier."""
+    config, printer = job.config, Printer(enabled=rank() == 0, job=job.label)
     with ExitStack() as stack:
-        records: list[Record | None] = [None]
+        claim: list[Any] = [None, None]
         if rank() == 0:
-            stack.enter_context(sole_writer(job.config.run_dir))
-            records = [_claim(job.config, device)]
+            stack.enter_context(sole_writer(config.run_dir))
+            claim = [*claim_folder(config, job.weights_from, device, printer)]
         if world_size() > 1:
-            dist.broadcast_object_list(records)
-        (record,) = records
-        assert record is not None
+            dist.broadcast_object_list(claim)
+        record, weights_from = claim
         if record.status != "finished":
-            _run_stages(Run(job.config, record, device, printer), job.weights_from)
-        elif rank() == 0:
-            printer.say("Finished earlier, so skipped. Add fresh=true to run it again.")
-            tracker = Tracker(job.config.logger, job.config.run_dir)
-            with tracker.mirror(record):
-                tracker.log(read_history(job.config.run_dir))
+            with noting_warnings(record, printer):
+                run = Run(config, record, device, printer, weights_from)
+            with run.tracker.mirror(record):
+                yield run
+            return
+        if rank() == 0:
+            _skip(config, record, printer)
+        yield None
 
 
-def _claim(config: RunConfig, device: torch.device) -> Record:
-    """The run's record: finished, or else saved as running with a new attempt."""
-    folder = config.run_dir
-    if config.fresh and not _requeued_here(folder):
-        config.data.load()  # If the data is missing, leave the earlier run where it is.
-        set_aside(folder)
-    stored = config.model_dump(mode="json")
-    if (folder / RECORD_FILE).exists():
-        record = Record.read(folder)
-    else:
-        record = Record(status="running", config=stored, provenance={"seconds": {}, "attempts": []})
-    if record.status != "finished":
-        record.status, record.error, record.config = "running", None, stored
-        record.provenance |= environment(device)
-        record.provenance["attempts"].append(new_attempt(device))
-        record.write(folder)
-    fingerprint = config.data.load().fingerprint
-    if record.provenance.setdefault("data_fingerprint", fingerprint) != fingerprint:
-        if record.status == "finished" or read_history(folder) or (folder / "checkpoints").exists():
-            raise GengapError(
-                f"The data has changed since {folder} was started. Point data.root at the old "
-                "data, or run on the new data with fresh=true or another output_dir."
-            )
-        record.provenance["data_fingerprint"] = fingerprint
-    return record
+def finish(run: Run) -> None:
+    """Do all that follows the `train` stage, and mark the run as finished."""
+    if run.config.pacbayes:
+        certify(run)
+    if run.is_lead:
+        plot_history(run.history.rows, run.folder / "history.png")
+        run.history.save()
+        seal(run.record, run.folder)
+    run.record.status = "finished"
+    run.save()
 
 
-def _requeued_here(folder: Path) -> bool:
-    """A requeued job repeats `fresh=true`, which must not throw away its own progress."""
-    if not was_requeued() or not (folder / RECORD_FILE).exists():
-        return False
-    return Record.read(folder).provenance["attempts"][-1]["slurm_job"] == slurm_job()
+def _skip(config: RunConfig, record: Record, printer: Printer) -> None:
+    printer.say("Finished earlier, so skipped. Add fresh=true to run it again.")
+    damaged = damaged_results(record, config.run_dir)
+    for name, problem in damaged.items():
+        printer.say(f"Warning: its {name} {problem}. Restore it, or add fresh=true.")
+    for text in record.warnings:
+        printer.say(f"Warning: {text}")
+    tracker = Tracker(config.logger, config.run_dir)
+    with tracker.mirror(record):
+        tracker.log([] if HISTORY_FILE in damaged else read_history(config.run_dir))
 
 
-def _run_stages(run: Run, weights_from: Path | None) -> None:
-    with run.tracker.mirror(run.record):
-        if "train" in run.config.stages:
-            train(run, weights_from)
-        if run.config.pacbayes:
-            certify(run)
-        if run.is_lead:
-            plot_history(run.history, run.folder / "history.png")
-        run.record.status = "finished"
-        run.save()
+@contextmanager
+def noting_warnings(record: Record, printer: Printer) -> Iterator[None]:
+    """Show each warning once, as a plain line, and keep those that may bear on the result."""
+    shown = set()
+
+    def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if (text := str(message)) not in shown:
+            shown.add(text)
+            printer.say(f"Warning: {text}")
+        if issubclass(category, UserWarning | RuntimeWarning) and text not in record.warnings:
+            record.warnings.append(text)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield

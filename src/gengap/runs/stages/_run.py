@@ -3,40 +3,39 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from gengap._ranks import rank
-from gengap._seeds import derive_seed
 from gengap.runs.config import RunConfig
 from gengap.runs.display import Printer, Tracker
-from gengap.runs.store import (
-    Record,
-    Row,
-    error_metrics,
-    read_history,
-    stored_data,
-    stored_model,
-    write_history,
-)
+from gengap.runs.store import History, Record, error_metrics, stored_data
 
 
 class Run:
     """Every rank holds one and runs the same stages; only the lead, rank 0, writes files."""
 
     def __init__(
-        self, config: RunConfig, record: Record, device: torch.device, printer: Printer
+        self,
+        config: RunConfig,
+        record: Record,
+        device: torch.device,
+        printer: Printer,
+        weights_from: Path | None = None,
     ) -> None:
         self.config = config
         self.record = record
         self.device = device
         self.printer = printer
+        #: A finished run whose weights take the place of training.
+        self.weights_from = weights_from
         self.folder = config.run_dir
         self.is_lead = rank() == 0
         self.data = stored_data(record.config["data"], config.seed)
-        self.history = read_history(self.folder)
+        record.data = {"input_shape": self.data.input_shape, "num_classes": self.data.num_classes}
+        self.history = History(self.folder)
         self.tracker = Tracker(config.logger if self.is_lead else None, self.folder)
         self._clock: tuple[str, float] | None = None
 
@@ -44,27 +43,9 @@ class Run:
     def attempts(self) -> list[dict[str, Any]]:
         return self.record.provenance["attempts"]
 
-    def new_model(self) -> nn.Module:
-        """The configured network at its start weights, on the CPU."""
-        torch.manual_seed(derive_seed(self.config.seed, "start weights"))
-        return stored_model(
-            self.record.config["model"], self.data.input_shape, self.data.num_classes
-        )
-
     def log(self, stage: str, epoch: int, metrics: Mapping[str, float]) -> None:
         """Add metrics to an epoch's row of the history."""
-        row = next((r for r in self.history if (r["stage"], r["epoch"]) == (stage, epoch)), None)
-        if row is None:
-            row = {"stage": stage, "epoch": epoch, "attempt": len(self.attempts)}
-            self.history.append(row)
-        row.update(metrics)
-
-    def rows(self, stage: str) -> list[Row]:
-        return [row for row in self.history if row["stage"] == stage]
-
-    def rewind(self, stage: str, epoch: int) -> None:
-        """Forget the epochs that came after the stage's last checkpoint."""
-        self.history = [r for r in self.history if r["stage"] != stage or r["epoch"] <= epoch]
+        self.history.add(stage, epoch, len(self.attempts), metrics)
 
     def record_errors(self, train_error: float, test_error: float) -> None:
         noise, classes = self.config.data.label_noise, self.data.num_classes
@@ -84,9 +65,9 @@ class Run:
     def save(self) -> None:
         self._switch_clock(self._clock and self._clock[0])
         if self.is_lead:
-            write_history(self.folder, self.history)
+            self.history.save()
             self.record.write(self.folder)
-            self.tracker.log(self.history)
+            self.tracker.log(self.history.rows)
 
     def _switch_clock(self, stage: str | None) -> None:
         now = time.monotonic()

@@ -1,44 +1,88 @@
 """The `train` stage: train all of a network's weights, and measure it."""
 
+from functools import partial
 from pathlib import Path
 
 from gengap._errors import GengapError
+from gengap.runs.stages._extras import users_callbacks
 from gengap.runs.stages._fit import fit
 from gengap.runs.stages._measure import Measurement
+from gengap.runs.stages._network import start_network
 from gengap.runs.stages._run import Run
-from gengap.runs.store import Record, load_weights, read_history, write_weights
-from gengap.training import Classifier, ErrorRates
+from gengap.runs.store import (
+    WEIGHTS_FILE,
+    Record,
+    load_weights,
+    read_history,
+    require_whole,
+    write_weights,
+)
+from gengap.training import Classifier, ErrorRates, share_buffers
 
-_TRAINING_COLUMNS = ("step", "train_loss", "train_error", "test_error")
+_TRAINING_COLUMNS = ("step", "train_loss", "lr", "train_error", "test_error")
 
 
-def train(run: Run, weights_from: Path | None) -> None:
-    """With `weights_from`, take that finished run's weights in place of training."""
-    config = run.config
-    module = Classifier(run.new_model(), config.optimizer.build, config.trainer.stop_loss)
-    module.to(run.device)
-    errors = ErrorRates(run.data.train, run.data.test, config.trainer.evaluate_every)
-    measurement = Measurement(run, config.callbacks) if config.callbacks else None
-    if measurement:
-        measurement.before_training(module)
-    if weights_from:
-        epochs = _adopt(run, module, weights_from)
+def train(run: Run) -> None:
+    options = run.config.trainer
+    # Built first, so that a wrong target is refused before any long measurement.
+    extras = [] if run.weights_from else users_callbacks(options)
+    stage = TrainStage(run)
+    if run.weights_from:
+        epochs = _adopt(run, stage.module, run.weights_from)
     else:
-        callbacks = [errors, *(measurement.callbacks if measurement else ())]
-        epochs = fit(run, module, "train", config.trainer.max_epochs, callbacks=callbacks)
-    if run.is_lead:
-        write_weights(run.folder, module.model)
+        measuring = stage.measurement.callbacks if stage.measurement else ()
+        epochs = fit(
+            run,
+            stage.module,
+            "train",
+            options.max_epochs,
+            callbacks=[stage.errors, *extras, *measuring],
+            precision=options.precision,
+            gradient_clip_val=options.gradient_clip_val,
+        )
+    stage.finish(epochs)
 
-    rates = errors.measure(module)
-    run.log("train", epochs, rates)
-    run.record_errors(**rates)
-    run.record.metrics |= {
-        "num_parameters": sum(parameter.numel() for parameter in module.parameters()),
-        "epochs": epochs,
-        "train_loss": run.rows("train")[-1].get("train_loss"),
-    }
-    if measurement:
-        measurement.after_training(module, epochs)
+
+class TrainStage:
+    """All that comes before and after the training itself."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, config = run, run.config
+        self.module = _classifier(run).to(run.device)
+        self.errors = ErrorRates(run.data.train, run.data.test, config.trainer.evaluate_every)
+        self.measurement = Measurement(run, config.callbacks) if config.callbacks else None
+        if self.measurement:
+            self.measurement.before_training(self.module)
+
+    def finish(self, epochs: int) -> None:
+        run, module = self._run, self.module
+        share_buffers(module)
+        if run.is_lead:
+            write_weights(run.folder, module.model)
+        rates = self.errors.measure(module)
+        run.log("train", epochs, rates)
+        run.record_errors(**rates)
+        run.record.metrics |= {
+            "num_parameters": sum(parameter.numel() for parameter in module.parameters()),
+            "epochs": epochs,
+            "train_loss": run.history.of("train")[-1].get("train_loss"),
+        }
+        if self.measurement:
+            self.measurement.after_training(module, epochs)
+
+
+def _classifier(run: Run) -> Classifier:
+    config, options = run.config, run.config.trainer
+    # Lightning cannot clip for a fused optimizer under mixed precision.
+    fused = not (options.gradient_clip_val and options.precision.endswith("mixed"))
+    scheduler = None
+    if config.scheduler:
+        steps = len(run.data.train_dataloader())
+        scheduler = partial(
+            config.scheduler.build, epochs=options.max_epochs, steps_per_epoch=steps
+        )
+    optimizer = partial(config.optimizer.build, fused=fused)
+    return Classifier(start_network(run), optimizer, options.stop_loss, scheduler=scheduler)
 
 
 def _adopt(run: Run, module: Classifier, source: Path) -> int:
@@ -47,6 +91,7 @@ def _adopt(run: Run, module: Classifier, source: Path) -> int:
         raise GengapError(
             f"{source} was trained on other data than that found now. Point data.root at its data."
         )
+    require_whole(record, source, WEIGHTS_FILE)
     load_weights(source, module.model)
     for row in read_history(source):
         if row["stage"] == "train" and row["epoch"]:

@@ -1,6 +1,8 @@
 """Lightning's checkpoints, written atomically and read without running code."""
 
 import io
+import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,18 @@ def checkpoint_path(run_dir: Path, stage: str) -> Path:
     return run_dir / "checkpoints" / f"{stage}.ckpt"
 
 
+def check_archive(file: Path | io.BytesIO) -> None:
+    """torch writes a checksum for each tensor, and does not look at it when it loads."""
+    with zipfile.ZipFile(file) as archive:
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Lightning's dictionary. Its key `gengap` holds `format`, `epoch` and `done`."""
     content = path.read_bytes()
     try:
+        check_archive(io.BytesIO(content))
         checkpoint = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         version = checkpoint["gengap"]["format"]
     except Exception as error:  # Damaged bytes can raise anything.
@@ -41,13 +51,27 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    content = io.BytesIO()
+    torch.save(checkpoint, content)
+    write_atomically(path, content.getvalue())
+
+
+def warn_if_unreadable(path: Path) -> None:
+    """Say now, and not after an interruption, that a user's class has put objects into it."""
+    if objects := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+        warnings.warn(
+            f"This run cannot be resumed: its checkpoints hold {', '.join(objects)}, and reading "
+            "those would run code. Let every state_dict hold only tensors and plain values.",
+            stacklevel=1,
+        )
+
+
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        content = io.BytesIO()
-        torch.save(checkpoint, content)
-        write_atomically(Path(path), content.getvalue())
+        write_checkpoint(Path(path), checkpoint)
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))

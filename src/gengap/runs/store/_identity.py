@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-OWN_DATA = ("folder", "idx", "npz", "csv", "text")
+OWN_DATA = ("folder", "idx", "npz", "csv", "text", "custom")
 _INCIDENTAL = (
     "output_dir",
     "fresh",
     "logger",
     "data.download",
+    "data.workers",
+    "data.stream",
     "trainer.checkpoint_every",
     "trainer.jobs_per_gpu",
     "trainer.stack",
     "trainer.in_process",
+    "trainer.loggers",
 )
 
 
@@ -35,5 +38,5 @@ def decisive_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in flat.items()
-        if key not in _INCIDENTAL and key.partition(".")[0] not in _INCIDENTAL
+        if not f"{key}.".startswith(tuple(f"{name}." for name in _INCIDENTAL))
     }

@@ -21,7 +21,8 @@ def environment(device: torch.device) -> dict[str, Any]:
     return {
         "versions": {"python": platform.python_version()}
         | {package: metadata.version(package) for package in _PACKAGES},
-        "git_commit": _git_commit(),
+        "git_commit": _own_commit(),
+        "user_commit": _commit(Path.cwd()),
         "device": torch.cuda.get_device_name(device) if on_gpu else f"cpu ({platform.machine()})",
         "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
         "threads": torch.get_num_threads(),
@@ -38,15 +39,17 @@ def new_attempt(device: torch.device) -> dict[str, Any]:
     }
 
 
-def _git_commit() -> str | None:
+def _own_commit() -> str | None:
     """Gengap's own commit, if it was installed from git or runs from a clone."""
     origin = json.loads(metadata.distribution("gengap").read_text("direct_url.json") or "{}")
     if "vcs_info" in origin:
         return origin["vcs_info"]["commit_id"]
-    clone = Path(__file__).parents[3]
-    if not (clone / ".git").exists():
-        return None
-    command = ["git", "--no-optional-locks", "-C", str(clone)]
+    clone = Path(__file__).parents[4]
+    return _commit(clone) if (clone / ".git").exists() else None
+
+
+def _commit(folder: Path) -> str | None:
+    command = ["git", "--no-optional-locks", "-C", str(folder)]
     try:
         commit, changes = (
             subprocess.run([*command, *words], capture_output=True, text=True, check=True).stdout

@@ -25,7 +25,11 @@ class Record(pydantic.BaseModel):
     config: dict[str, Any]
     metrics: dict[str, int | float | None] = {}
     effective_dimension: dict[str, Any] | None = None
+    #: For each measure its `label`, and the `reason` where its metric is null.
+    measures: dict[str, dict[str, Any]] = {}
     certificate: dict[str, Any] | None = None
+    data: dict[str, Any] | None = None
+    warnings: list[str] = []
     provenance: dict[str, Any] = {}
 
     @classmethod

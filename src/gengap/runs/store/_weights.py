@@ -1,8 +1,11 @@
 """`weights.safetensors`: the trained network's `state_dict`."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
@@ -13,8 +16,14 @@ WEIGHTS_FILE = "weights.safetensors"
 _FORMAT = "1"
 
 
+def weights_dtype(config: Mapping[str, Any]) -> torch.dtype:
+    return torch.float64 if config["trainer"].get("precision") == "64-true" else torch.float32
+
+
 def write_weights(run_dir: Path, model: nn.Module) -> None:
-    content = safetensors.torch.save(model.state_dict(), {"gengap_format": _FORMAT})
+    # Copies, since safetensors refuses tied weights and strided ones.
+    state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    content = safetensors.torch.save(state, {"gengap_format": _FORMAT})
     write_atomically(run_dir / WEIGHTS_FILE, content)
 
 

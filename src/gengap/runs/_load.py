@@ -1,0 +1,87 @@
+"""A run's folder, opened in Python."""
+
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gengap._errors import GengapError
+from gengap._targets import require_trust
+from gengap.runs import store
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+    from gengap.fisher import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRun:
+    """What `load_run` returns. `model`, `spectrum` and `history` are read on first use.
+
+    Attributes:
+        config: The settings, nested as in `result.json`.
+        metrics: The errors, the effective dimension and the other measures, by name.
+        certificate: Its terms, if the run has one.
+    """
+
+    folder: Path
+    status: str
+    config: dict[str, Any] = field(repr=False)
+    metrics: dict[str, float | None]
+    certificate: dict[str, Any] | None = field(repr=False)
+    _record: store.Record = field(repr=False)
+    _trust_code: bool = field(repr=False)
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The network that the `train` stage left, on the CPU and in eval mode."""
+        if self.status != "finished" or "train" not in self.config["stages"]:
+            raise GengapError(
+                f"{self.folder} holds no finished network from a `train` stage. For a certified "
+                "one, run gengap-verify --export."
+            )
+        require_trust(self.config["model"], self._trust_code)
+        store.require_whole(self._record, self.folder, store.WEIGHTS_FILE)
+        code = store.input_digests({"model": self.config["model"], "trainer": {}})
+        if edited := store.edited_inputs(self._record.provenance, code):
+            warnings.warn(
+                f"{', '.join(edited)} changed since this run, so the model may not compute what "
+                "it did then.",
+                stacklevel=3,
+            )
+        return store.trained_model(self._record, self.folder)
+
+    @cached_property
+    def spectrum(self) -> "Spectrum | None":
+        """The trained network's Fisher spectrum; None if it was not measured."""
+        from gengap.fisher import Spectrum
+
+        if self._record.effective_dimension is None:
+            return None
+        store.require_whole(self._record, self.folder, store.SPECTRUM_FILE)
+        return Spectrum.load(self.folder / store.SPECTRUM_FILE)
+
+    @cached_property
+    def history(self) -> "pd.DataFrame":
+        """A row for each epoch of each stage."""
+        import pandas as pd
+
+        return pd.DataFrame(store.read_history(self.folder))
+
+
+def load_run(folder: str | Path, trust_code: bool = False) -> StoredRun:
+    """Open the folder of one run.
+
+    Args:
+        trust_code: Lets `model` import the code that a run with `model=custom` names. The working
+            folder is searched too.
+    """
+    folder = Path(folder).expanduser().absolute()
+    record = store.Record.read(folder)
+    if record.status != "finished":
+        warnings.warn(f"This run is {record.status}, so its metrics are not final.", stacklevel=2)
+    parts = record.status, record.config, record.metrics, record.certificate
+    return StoredRun(folder, *parts, record, trust_code)

@@ -1,0 +1,81 @@
+"""The `optimizer` and `scheduler` groups of the config."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from gengap._targets import instantiate_as
+from gengap.runs.config._schema import Section, TargetSection
+from gengap.training import after_warmup, cosine, staircase
+
+_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+
+class _BuiltInOptimizer(Section):
+    name: str
+    lr: PositiveFloat
+    weight_decay: NonNegativeFloat
+
+    def build(self, parameters: Iterable[torch.nn.Parameter], fused: bool = True) -> Optimizer:
+        return _OPTIMIZERS[self.name](parameters, **self.model_dump(exclude={"name"}), fused=fused)
+
+
+class AdamConfig(_BuiltInOptimizer):
+    name: Literal["adam", "adamw"]
+
+
+class SGDConfig(_BuiltInOptimizer):
+    name: Literal["sgd"]
+    momentum: Annotated[float, Field(ge=0, lt=1)]
+
+
+class CustomOptimizerConfig(TargetSection):
+    name: Literal["custom"]
+
+    def build(self, parameters: Iterable[torch.nn.Parameter], fused: bool = True) -> Optimizer:
+        return instantiate_as(Optimizer, self.spec(), "optimizer", list(parameters))
+
+
+class CosineConfig(Section):
+    name: Literal["cosine"]
+    warmup_epochs: NonNegativeFloat
+    final_factor: Annotated[float, Field(ge=0, le=1)]
+
+    def build(self, optimizer: Optimizer, epochs: int, steps_per_epoch: int) -> dict[str, Any]:
+        shape = cosine(epochs - self.warmup_epochs, self.final_factor)
+        return after_warmup(optimizer, shape, self.warmup_epochs, steps_per_epoch)
+
+
+class StepConfig(Section):
+    name: Literal["step"]
+    warmup_epochs: NonNegativeFloat
+    step_size: PositiveInt
+    gamma: PositiveFloat
+
+    def build(self, optimizer: Optimizer, epochs: int, steps_per_epoch: int) -> dict[str, Any]:
+        shape = staircase(self.step_size, self.gamma)
+        return after_warmup(optimizer, shape, self.warmup_epochs, steps_per_epoch)
+
+
+class CustomSchedulerConfig(TargetSection):
+    name: Literal["custom"]
+    interval: Literal["epoch", "step"]
+
+    def build(self, optimizer: Optimizer, epochs: int, steps_per_epoch: int) -> dict[str, Any]:
+        offered = {"total_steps": epochs * (steps_per_epoch if self.interval == "step" else 1)}
+        scheduler = instantiate_as(
+            LRScheduler, self.spec(), "scheduler", optimizer, offered=offered
+        )
+        return {"scheduler": scheduler, "interval": self.interval}
+
+
+OptimizerConfig = Annotated[
+    SGDConfig | AdamConfig | CustomOptimizerConfig, Field(discriminator="name")
+]
+SchedulerConfig = Annotated[
+    CosineConfig | StepConfig | CustomSchedulerConfig, Field(discriminator="name")
+]

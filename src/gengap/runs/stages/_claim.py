@@ -1,0 +1,89 @@
+"""Whether what lies in a run's folder still stands, and the record to go on with."""
+
+from pathlib import Path
+
+import torch
+
+from gengap._errors import GengapError
+from gengap._files import file_digest
+from gengap.runs._slurm import slurm_job, was_requeued
+from gengap.runs.config import RunConfig
+from gengap.runs.display import Printer
+from gengap.runs.store import (
+    RECORD_FILE,
+    WEIGHTS_FILE,
+    Record,
+    checkpoint_path,
+    environment,
+    new_attempt,
+    read_history,
+    set_aside,
+)
+
+_WEIGHTS = "The measured network"
+
+
+def claim_folder(
+    config: RunConfig, weights_from: Path | None, device: torch.device, printer: Printer
+) -> tuple[Record, Path | None]:
+    """The run's record: finished, or else saved as running with a new attempt.
+
+    Also where `weights_from` lies now, since a run that is measured afresh is moved aside.
+    """
+    folder, borrowed = config.run_dir, _borrowed(config, weights_from)
+    is_fresh = config.fresh and not _requeued_here(folder)
+    if changed := not is_fresh and _changed(folder, borrowed):
+        printer.say(f"{changed} has changed since the earlier run, so this one starts again.")
+    if is_fresh or changed:
+        config.data.load()  # If the data is missing, leave the earlier run where it is.
+        is_own_source = weights_from == folder.resolve()
+        moved = set_aside(folder)
+        weights_from = moved if is_own_source else weights_from
+    stored = config.model_dump(mode="json")
+    if (folder / RECORD_FILE).exists():
+        record = Record.read(folder)
+    else:
+        record = Record(status="running", config=stored, provenance={"seconds": {}, "attempts": []})
+    if record.status != "finished":
+        record.status, record.error, record.config = "running", None, stored
+        record.provenance |= environment(device) | {"inputs": config.inputs, "borrowed": borrowed}
+        record.provenance["attempts"].append(new_attempt(device))
+        record.write(folder)
+    _check_data(record, folder, config.data.load().fingerprint)
+    return record, weights_from
+
+
+def _borrowed(config: RunConfig, weights_from: Path | None) -> dict[str, str]:
+    """Digests of what the run takes from other runs. They are no part of its name."""
+    files = {_WEIGHTS: weights_from / WEIGHTS_FILE} if weights_from else {}
+    if config.pacbayes and config.pacbayes.start_from:
+        path = Path(config.pacbayes.start_from)
+        files["pacbayes.start_from"] = checkpoint_path(path, "subspace") if path.is_dir() else path
+    return {key: file_digest(path) for key, path in files.items() if path.is_file()}
+
+
+def _changed(folder: Path, borrowed: dict[str, str]) -> str | None:
+    if not borrowed or not (folder / RECORD_FILE).exists():
+        return None
+    record = Record.read(folder)
+    earlier = record.provenance.get("borrowed", {})
+    if record.status == "finished" and (folder / WEIGHTS_FILE).exists():
+        earlier = {_WEIGHTS: file_digest(folder / WEIGHTS_FILE)} | earlier
+    return next((key for key in borrowed if earlier.get(key, borrowed[key]) != borrowed[key]), None)
+
+
+def _check_data(record: Record, folder: Path, fingerprint: str) -> None:
+    if record.provenance.setdefault("data_fingerprint", fingerprint) != fingerprint:
+        if record.status == "finished" or read_history(folder) or (folder / "checkpoints").exists():
+            raise GengapError(
+                f"The data has changed since {folder} was started. Point data.root at the old "
+                "data, or run on the new data with fresh=true or another output_dir."
+            )
+        record.provenance["data_fingerprint"] = fingerprint
+
+
+def _requeued_here(folder: Path) -> bool:
+    """A requeued job repeats `fresh=true`, which must not throw away its own progress."""
+    if not was_requeued() or not (folder / RECORD_FILE).exists():
+        return False
+    return Record.read(folder).provenance["attempts"][-1]["slurm_job"] == slurm_job()

@@ -1,0 +1,80 @@
+"""The network that a run trains, checked before any time is spent on it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from gengap._errors import GengapError
+from gengap._memory import require_memory
+from gengap._ranks import world_size
+from gengap._seeds import derive_seed, seed_all
+from gengap.data import Batches
+from gengap.runs.stages._run import Run
+from gengap.runs.store import load_foreign_weights, stored_model, weights_dtype
+from gengap.training import evaluating, logits_of
+
+# The weights, their gradients, the optimizer's state, and a checkpoint's copy.
+_COPIES_IN_TRAINING = 4
+_SMALLER = "Make it smaller with model.width, model.depth or your own model's arguments."
+
+
+def start_network(run: Run) -> nn.Module:
+    """The configured network at its start weights, on the CPU."""
+    config, data = run.config, run.data
+    seed_all(derive_seed(config.seed, "start weights"))
+    with _within_memory(_COPIES_IN_TRAINING if config.trainer.max_epochs else 2):
+        network = stored_model(run.record.config["model"], data.input_shape, data.num_classes)
+    _check_outputs(network, next(iter(Batches(data.train, 2 * world_size())))[0], data.num_classes)
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        raise GengapError("The model has no trainable parameter. Give it a layer that can learn.")
+    network.to(weights_dtype(run.record.config))
+    if config.weights:
+        load_foreign_weights(config.weights, network)
+    return network
+
+
+@contextmanager
+def _within_memory(copies: int) -> Iterator[None]:
+    """Count parameters as they are registered, which is before their memory is first written."""
+    sizes: dict[int, int] = {}
+
+    def require(size: int) -> None:
+        require_memory(
+            copies * size, f"A model with {size / 1e9:,.1f} GB or more of weights", _SMALLER
+        )
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        if not nn.parameter.is_lazy(parameter):
+            sizes[id(parameter)] = parameter.nbytes
+            require(sum(sizes.values()))
+
+    try:
+        with nn.modules.module.register_module_parameter_registration_hook(count):
+            yield
+    except (RuntimeError, GengapError) as error:
+        if refused := re.search(r"tried to allocate (\d+) bytes", str(error)):
+            require(sum(sizes.values()) + int(refused[1]))
+        raise
+
+
+def _check_outputs(network: nn.Module, inputs: torch.Tensor, num_classes: int) -> None:
+    """This also gives lazy layers their weights."""
+    try:
+        with torch.no_grad(), evaluating(network):
+            output = network(inputs)
+    except Exception as error:
+        raise GengapError(
+            f"The model fails on inputs of shape {tuple(inputs.shape)} with {error!r}. A "
+            "constructor that names input_shape and num_classes gets those of the data."
+        ) from error
+    logits = logits_of(output)
+    found = tuple(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
+    if found != (len(inputs), num_classes):
+        raise GengapError(
+            f"For {len(inputs)} examples the model returns {found}, and training needs logits of "
+            f"shape ({len(inputs)}, {num_classes}), one for each class. Name num_classes in its "
+            f"constructor, or pass it: +model.num_classes={num_classes}."
+        )
