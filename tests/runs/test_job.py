@@ -92,6 +92,18 @@ def test_training_equals_a_bare_loop(gengap, name, optimizer):
     torch.testing.assert_close(stored_model(*gengap.runs()).state_dict(), model.state_dict())
 
 
+def test_a_run_says_what_it_read(gengap, tmp_path):
+    labels = np.array(["cat", "dog", "dog"] * 100)
+    np.savez(tmp_path / "own.npz", x=np.linspace(-2, 3, 1200).reshape(300, 4), y=labels)
+    output = gengap(*TINY[1:], "data=npz", "data.root=own.npz")
+    read = record(*gengap.runs())["data"]
+    assert (read["classes"], read["input_shape"]) == (["cat", "dog"], [4])
+    assert np.add(read["train_counts"], read["test_counts"]).tolist() == [100, 200]
+    assert read["range"] == pytest.approx([-2, 3], abs=0.1)
+    assert read["test_origin"] in output
+    assert "dog" in output
+
+
 def test_stopping_at_a_training_loss(gengap):
     gengap(
         *TINY, "trainer.max_epochs=99", "trainer.stop_loss=2.0", "callbacks.before_training=false"
@@ -146,7 +158,7 @@ def test_measuring_again_equals_a_run_with_those_settings(gengap, tmp_path):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("model.widht=3", "Key 'widht' is not in struct"),
+        ("model.widht=3", "Did you mean model.width?"),
         ("+model.widht=3", "There is no setting model.widht"),
         ("model.width=wide", "model.width is 'wide'"),
         ("model.width=[3,4,5]", "Set model.depth=3"),

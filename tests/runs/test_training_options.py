@@ -109,11 +109,11 @@ AVERAGING = "+trainer.callbacks.average._target_=pytorch_lightning.callbacks"
 @pytest.mark.parametrize(
     "overrides",
     [
-        "scheduler=cosine scheduler.warmup_epochs=2 optimizer=adamw",
+        "scheduler=cosine scheduler.warmup_epochs=2 optimizer=adamw data.augment=crop",
         pytest.param(
             f"scheduler=custom scheduler._target_={SCHEDULERS}.ReduceLROnPlateau "
             "+scheduler.patience=0 +scheduler.threshold=0.5 +scheduler.factor=0.8 "
-            f"trainer.precision=bf16-mixed trainer.gradient_clip_val=1 {AVERAGING}.EMAWeightAveraging",
+            f"{AVERAGING}.EMAWeightAveraging trainer.precision=bf16 trainer.gradient_clip_val=1",
             marks=pytest.mark.slow,
         ),
         pytest.param(

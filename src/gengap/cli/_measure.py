@@ -12,8 +12,9 @@ from omegaconf import OmegaConf
 from gengap._errors import GengapError
 from gengap._targets import require_trust
 from gengap.cli._command import command
-from gengap.cli._run import run_alone
 from gengap.cli._summary import short_path
+from gengap.cli.jobs import run_alone
+from gengap.cli.settings import quoted
 from gengap.runs.store import WEIGHTS_FILE, Record, edited_inputs, input_digests, require_whole
 
 _MAY_CHANGE = (
@@ -23,6 +24,8 @@ _MAY_CHANGE = (
     "trainer.accelerator",
     "trainer.devices",
     "trainer.threads",
+    "trainer.num_nodes",
+    "trainer.in_process",
 )
 
 
@@ -75,6 +78,7 @@ def _measure(source: Path, changes: dict[str, object], trust_code: bool) -> None
         )
     config = dict(record.config)
     config["callbacks"] = (config["callbacks"] or _default_callbacks()) | {"every_n_epochs": None}
+    config["trainer"] = config["trainer"] | {"num_nodes": 1, "in_process": False}
     config.pop("pacbayes", None)
     config |= {
         "stages": ["train"],
@@ -95,7 +99,7 @@ def _default_callbacks() -> Any:
 
 def _parse(words: list[str]) -> dict[str, object]:
     try:
-        overrides = OverridesParser.create().parse_overrides(words)
+        overrides = OverridesParser.create().parse_overrides([quoted(word) for word in words])
     except HydraException as error:
         raise GengapError(f"{str(error).splitlines()[0]}. Write each as key=value.") from error
     for override in overrides:

@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     Field,
     NonNegativeInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -46,6 +47,11 @@ class RunConfig(Section):
     pacbayes: PacBayesConfig | None = None
     logger: WandbConfig | None
 
+    @field_validator("data")
+    @classmethod
+    def _suited_to_the_stages(cls, data: DataConfig, info: ValidationInfo) -> DataConfig:
+        return data.for_stages(info.data.get("stages", ("train",)))
+
     @field_validator("output_dir", "weights")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
@@ -74,6 +80,15 @@ class RunConfig(Section):
         if "train" not in self.stages and (remedies := [k for k, v in unused.items() if v]):
             raise ValueError(
                 f"Some settings apply to the stage train alone. Set {' '.join(remedies)}."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _the_model_can_read_the_data(self) -> Self:
+        if self.data.name == "text" and self.model.name not in ("custom", "pretrained"):
+            raise ValueError(
+                f"data=text gives bytes, which model={self.model.name} cannot read. Choose "
+                "model=pretrained with a text backbone, or model=custom."
             )
         return self
 

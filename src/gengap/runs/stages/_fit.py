@@ -49,7 +49,7 @@ def fit(
     if stored and stored["gengap"]["done"]:
         module.load_state_dict(stored["state_dict"])
     elif epochs:
-        placement = lightning_placement(run.device)
+        placement = lightning_placement(run.device, own_model=run.config.model.name == "custom")
         placement["plugins"].append(AtomicCheckpointIO())
         try:
             trainer = pl.Trainer(

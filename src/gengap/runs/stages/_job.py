@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from gengap._ranks import rank, world_size
+from gengap.data import describe
 from gengap.runs.config import RunConfig
 from gengap.runs.display import Printer, Tracker, plot_history
 from gengap.runs.stages._certify import certify
@@ -60,6 +61,8 @@ def open_run(job: Job, device: torch.device) -> Iterator[Run | None]:
         if record.status != "finished":
             with noting_warnings(record, printer):
                 run = Run(config, record, device, printer, weights_from)
+            for line in describe(run.data.description).splitlines():
+                printer.say(line)
             with run.tracker.mirror(record):
                 yield run
             return

@@ -33,8 +33,8 @@ class Run:
         self.weights_from = weights_from
         self.folder = config.run_dir
         self.is_lead = rank() == 0
-        self.data = stored_data(record.config["data"], config.seed)
-        record.data = {"input_shape": self.data.input_shape, "num_classes": self.data.num_classes}
+        self.data = stored_data(record.config["data"], config.seed).to(device)
+        record.data = self.data.description
         self.history = History(self.folder)
         self.tracker = Tracker(config.logger if self.is_lead else None, self.folder)
         self._clock: tuple[str, float] | None = None

@@ -41,7 +41,7 @@ def trained_model(record: Record, run_dir: Path) -> nn.Module:
         data = stored_data(config["data"] | {"download": False}, config["seed"])
         shape, classes = data.input_shape, data.num_classes
     else:
-        shape, classes = tuple(record.data["input_shape"]), record.data["num_classes"]
+        shape, classes = tuple(record.data["input_shape"]), len(record.data["classes"])
     with torch.random.fork_rng(devices=[]):
         network = stored_model(config["model"], shape, classes).to(weights_dtype(config))
     load_weights(run_dir, network)
