@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -24,12 +25,17 @@ _TO_PYTHON = {
 def parse_numbers(cells: pd.Series, mark: str) -> np.ndarray:
     """NaN stands where a cell is no number with this decimal mark."""
     codes, values = pd.factorize(cells)
+    if mark == "." and re.fullmatch(r"[-+.\deE]*", "".join(values.tolist()), re.ASCII):
+        with suppress(ValueError):  # The usual column, at a fraction of the cost.
+            return values.to_numpy().astype(float)[codes]
     is_number, table = _NUMBER[mark].fullmatch, _TO_PYTHON[mark]
     return np.array([float(v.translate(table)) if is_number(v) else np.nan for v in values])[codes]
 
 
 def decimal_mark(sheet: Sheet, columns: Sequence[str], fallback: str | None = None) -> str | None:
     """The mark that the cells prove, or else `fallback`. Cells such as 1,234 prove nothing."""
+    if sheet.delimiter != ";" and not any("," in "".join(sheet.cells[c].tolist()) for c in columns):
+        return "."
     proofs, unclear = {".": 0, ",": 0}, None
     for name in columns:
         cells = sheet.cells[name].drop_duplicates()

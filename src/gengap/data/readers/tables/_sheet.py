@@ -35,10 +35,10 @@ class Sheet:
 
     def column(self, name: Name, setting: str) -> str:
         """The column with this name, or else at this place, counting from 0."""
-        names = list(self.cells.columns)
-        exact = [found for found in names if found == _clean(str(name))]
-        loose = [found for found in names if _folded(found) == _folded(str(name))]
-        if len(matches := exact or loose) == 1:
+        if (exact := _clean(str(name))) in self.cells:
+            return exact
+        names, folded = list(self.cells.columns), _folded(exact)
+        if len(matches := [found for found in names if _folded(found) == folded]) == 1:
             return matches[0]
         if isinstance(name, int) and -len(names) <= name < len(names):
             return names[name]
@@ -81,20 +81,20 @@ def read_sheet(path: Path, target: Name, header: bool) -> Sheet:
         ) from error
     grid = pd.DataFrame({place: _cleaned(grid[place]) for place in grid}, dtype=object)
     grid.index += 1
-    grid = grid.loc[(grid != "").any(axis=1), (grid != "").any(axis=0)]
+    grid = grid[(grid.to_numpy() != "").any(axis=1)]
     if grid.empty:
         raise _no_table(path)
     first = _first_row(grid.head(_ROWS_TO_SAMPLE), target if header else None)
     notes = [f"Left out what stands above row {first} of {path.name}."] * int(first > grid.index[0])
     grid = grid.loc[first:]
-    grid = grid.loc[:, (grid != "").any(axis=0)]
+    grid = grid.loc[:, (grid.to_numpy() != "").any(axis=0)]
     if grid.shape[1] < 2 or len(grid) <= header:
         raise _no_table(path)
     if not header:
         grid.columns = [str(place) for place in range(grid.shape[1])]
         return Sheet(path, grid, delimiter, tuple(notes))
     names, cells = grid.iloc[0], grid.iloc[1:]
-    cells = cells[(cells != names).any(axis=1)]  # Files that were joined repeat their header.
+    cells = cells[(cells.to_numpy() != names.to_numpy()).any(axis=1)]  # Joined files repeat it.
     cells, numbering = _named(cells, names, path)
     return Sheet(path, cells, delimiter, (*notes, *numbering))
 
@@ -125,7 +125,7 @@ def _clean(cell: str) -> str:
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", _clean(name).casefold())
+    return " ".join(_clean(name).casefold().replace("_", " ").split())
 
 
 def _cleaned(column: pd.Series) -> np.ndarray:

@@ -168,13 +168,13 @@ class _Files:
 
     def select(self, names: Sequence[str]) -> "_Files":
         """These columns and the target, in each sheet under the first one's names."""
-        kept, sheets, unused = [*names, self.target], [], []
+        kept, sheets, unused = [*names, self.target], [], set()
         for sheet in self.sheets:
             own = [sheet.column(name, "the training file") for name in kept]
-            unused += [name for name in sheet.cells if name not in (*own, *unused)]
+            unused |= set(sheet.cells) - set(own)
             cells = sheet.cells[own].set_axis(kept, axis=1)
             sheets.append(Sheet(sheet.path, cells, sheet.delimiter, sheet.notes))
-        notes = [f"Not used: {listed(unused)}."] * bool(unused)
+        notes = [f"Not used: {listed(sorted(unused))}."] * bool(unused)
         return _Files(sheets, self.target, (*self.notes, *notes))
 
     def classes(self, marks: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
