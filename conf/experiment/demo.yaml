@@ -1,20 +1,23 @@
 # @package _global_
-# What bare `gengap` runs.
+# What bare `gengap` runs: a linear head on histograms of edge directions, trained and certified.
 defaults:
-  - override /pacbayes: default
+  - override /model: layers
+  - override /optimizer: adam
+  - override /pacbayes: drawn
 
 name: demo
 stages: [train, certify]
 model:
-  width: 32
+  architecture: edges 8 0.5 2 pool 3 0.5 power 0.5 center 1 unit head
+optimizer:
+  lr: 0.03
 trainer:
-  max_epochs: 60
+  max_epochs: 30
 pacbayes:
-  k: 500
   subspace:
-    epochs: 5
+    epochs: 0
   posterior:
-    epochs: 20
+    epochs: 25
+    learning_rate: 0.3
     batch_size: 128
-  rank: 64
-  draws: 50000
+  candidates: 256

@@ -21,6 +21,8 @@ def bound_from_terms(certificate):
             return np.logaddexp.reduce(binom.logpmf(range(errors + 1), n, p))
 
         return brentq(lambda p: log_tail(p) - math.log(delta) + cost, errors / n, 0.999)
+    if certificate["inequality"] == "disintegrated":
+        return invert_kl(errors / n, (cost + math.log(2 * math.sqrt(n) * 2**32 / delta)) / n)
     risk = invert_kl(errors / draws, math.log(2 * 1024 / (delta / 2)) / draws)
     cost -= math.log(delta / 2)
     if certificate["inequality"] == "maurer":

@@ -32,5 +32,6 @@ KINDS = {
     "low rank": replace(QUICK, learn_scales=True),
     "paper": replace(QUICK, projector="dense", inequality="catoni", rank=0, subspace=adam(3)),
     "quantised": replace(QUICK, inequality="occam", variance=1.0, subspace=adam(3, 1)),
+    "drawn": replace(QUICK, inequality="disintegrated", learn_scales=True, candidates=4),
     "learnt prior": replace(QUICK, prior_fraction=0.4, subspace=adam(10, 1), variance=1e-3),
 }

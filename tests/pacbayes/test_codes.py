@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 
 from gengap import GengapError
 from gengap.pacbayes.coding import (
+    ALL_WORDS,
+    ENDINGS,
+    LATER_WORDS,
     Design,
     LearntPrior,
     Schedule,
@@ -21,6 +24,7 @@ from gengap.pacbayes.coding import (
     encode_levels,
     encode_number,
     encode_preprocessing,
+    vocabulary_of,
 )
 from tests.pacbayes.prefix import assert_prefix_free
 
@@ -41,10 +45,49 @@ def test_designs_that_differ_in_any_setting_have_words_that_are_prefix_free():
     priors = [LearntPrior(f, Schedule(*s)) for s in schedules for f in (0.5, 0.25)]
     subspaces = [(None, "dense"), *itertools.product((1, 2, 1000), ("dense", "kronecker"))]
     rest = itertools.product(
-        ("maurer", "catoni", "occam"), (None, *priors), ((), (1, 1), (1, 0.5)), (1, 0.1)
+        ("maurer", "catoni", "occam", "disintegrated"),
+        (None, *priors),
+        ((), (1, 1), (1, 0.5)),
+        (1, 0.1),
     )
     designs = itertools.product((0, 1, 2), subspaces, list(rest))
-    assert_prefix_free("".join(Design(s, *k, *r).words().values()) for s, k, r in designs)
+    assert_prefix_free(
+        "".join(Design(s, *k, *r, vocabulary=vocabulary).words().values())
+        for s, k, r in designs
+        for vocabulary in (1, 2)
+    )
+
+
+def test_both_codes_together_are_prefix_free_and_within_krafts_sum():
+    steps = [(word, (1,) * (count or 0)) for word, count in ALL_WORDS.items()]
+    endings = [step for step in steps if step[0] in ENDINGS]
+    bodies = [step for step in steps if step not in endings]
+    texts = [
+        [*body, ending]
+        for length in range(3)
+        for body in itertools.product(bodies, repeat=length)
+        for ending in endings
+    ]
+    words = [
+        replace(DESIGN, inequality=inequality, vocabulary=vocabulary_of(text)).words()["inequality"]
+        + encode_architecture(text)
+        for text in texts
+        for inequality in ("maurer", "catoni", "occam", "disintegrated")
+    ]
+    assert_prefix_free(words)
+    assert sum(2.0 ** -len(word) for word in words) <= 1
+
+
+def test_the_second_code_never_changes():
+    assert replace(DESIGN, inequality="disintegrated").words()["inequality"] == "11" + "1" + "0"
+    assert replace(DESIGN, vocabulary=2).words()["inequality"] == "11" + "011" + "1"
+    assert (
+        encode_architecture([("mirror", ()), ("head", ())]) == "1" + "1" + "00100" + "0" + "11100"
+    )
+    assert " ".join(LATER_WORDS).startswith(
+        "backbone lora finetune resize mirror jitter tilt zoom pad avgpool blur patches spectrum "
+        "random rectify normalize histogram log abs gelu groupnorm fold strided depthwise"
+    )
 
 
 def test_the_code_never_changes():

@@ -1,5 +1,6 @@
 import json
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -44,14 +45,16 @@ def test_a_saved_certificate_verifies(certified, kind, tmp_path):
     assert verify(tmp_path).certificate == certified(kind).certificate
 
 
-@pytest.mark.parametrize("kind", ["low rank", "quantised", "learnt prior"])
+@pytest.mark.parametrize("kind", ["low rank", "quantised", "learnt prior", "drawn"])
 def test_a_change_of_any_stored_value_is_caught_and_named(certified, kind, tmp_path):
     certified(kind).save(tmp_path)
     for path, record in changes(certified(kind).certificate.to_record()):
         write(tmp_path, record)
         with pytest.raises(GengapError) as caught:
             verify(tmp_path)
-        assert re.search(rf"\b({path[0]}|{path[-1]})\b", str(caught.value)), path
+        # Another draw is another network, with other terms.
+        named = "kl" if path == ("draw",) and kind == "drawn" else f"{path[0]}|{path[-1]}"
+        assert re.search(rf"\b({named})\b", str(caught.value)), path
 
 
 def test_a_changed_tensor_is_caught(certified, tmp_path):
@@ -103,6 +106,33 @@ def test_other_data_or_another_network_is_caught(certified, tmp_path):
         verify(tmp_path, lambda: nn.Sequential(nn.Linear(6, 9), nn.ReLU(), nn.Linear(9, 3)))
     with pytest.raises(GengapError, match=r"counts\.errors"):
         verify(tmp_path, lambda: nn.Sequential(nn.Linear(6, 8), nn.Sigmoid(), nn.Linear(8, 3)))
+
+
+def shuffled(data):
+    order = torch.randperm(len(data[1]), generator=torch.Generator().manual_seed(0))
+    return data[0][order], data[1][order]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_copy_in_any_order_verifies(certified, kind, tmp_path):
+    certified(kind).save(tmp_path)
+    with pytest.warns(match="by their place") if kind == "learnt prior" else nullcontext():
+        found = gengap.verify(
+            tmp_path, network, shuffled(blobs(600)), test_data=shuffled(blobs(200, 1))
+        )
+    assert found.certificate == certified(kind).certificate
+
+
+def test_the_stored_order_cannot_swap_labels_or_repeat_examples(certified, tmp_path):
+    certified("drawn").save(tmp_path)
+    inputs, targets = blobs(600)
+    with pytest.raises(GengapError, match=r"fingerprints\.train"):
+        verify(tmp_path, data=(inputs, targets.flip(0)))
+    repeated = {"train": torch.zeros(600, dtype=torch.int32)}
+    safetensors.torch.save_file(repeated, tmp_path / "order.safetensors")
+    with pytest.raises(GengapError, match="repeats or omits"):
+        verify(tmp_path, data=shuffled(blobs(600)))
+    assert verify(tmp_path).certificate == certified("drawn").certificate
 
 
 def test_fresh_estimates_anew_each_time(certified, tmp_path):

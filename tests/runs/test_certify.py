@@ -1,6 +1,8 @@
 import hashlib
 import json
 import math
+import os
+import runpy
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -9,11 +11,12 @@ import numpy as np
 import pytest
 import safetensors.torch
 import yaml
+from PIL import Image
 
 from gengap.bounds import certified_error
 from gengap.data import load_data
 from gengap.models import Architecture
-from gengap.pacbayes import Settings
+from gengap.pacbayes import Schedule, Settings, certify
 from tests.bounds.reference import bound_from_terms
 from tests.commands import record
 
@@ -31,6 +34,10 @@ SMALL = (
     "pacbayes.draws=3000",
 )
 STORED = sorted((Path(__file__).parents[2] / "certificates").glob("*/result.json"))
+CHEAP = (
+    *("mnist_tight", "mnist_compressed", "fashion_tight", "cifar10_tight"),
+    *("mnist_drawn", "fashion_drawn"),
+)
 
 
 def verify(gengap, *arguments):
@@ -86,7 +93,7 @@ def test_verifying_does_not_depend_on_the_schema_of_commands(gengap):
 def test_the_config_has_the_keys_and_defaults_of_the_librarys_settings(pytestconfig):
     group = yaml.safe_load((pytestconfig.rootpath / "conf/pacbayes/default.yaml").read_text())
     library = asdict(Settings())
-    assert group.keys() == library.keys() | {"start_from"}
+    assert group.keys() == library.keys() | {"start_from", "architecture_bits", "data_free_buffers"}
     assert all(group[key] == value for key, value in library.items() if not isinstance(value, dict))
 
 
@@ -163,8 +170,11 @@ def test_a_published_certificate_matches_its_terms_its_file_and_the_docs(path):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)
 def test_a_published_certificate_verifies(gengap, real_data, path):
-    name = record(path.parent)["config"]["data"]["name"]
-    folder = real_data / {"folder": "cifar10_jpeg"}.get(name, name)
+    config = record(path.parent)["config"]
+    if path.parent.name not in CHEAP and not os.environ.get("GENGAP_VERIFY_ALL"):
+        pytest.skip("takes minutes; set GENGAP_VERIFY_ALL=1")
+    name = config["data"]["name"]
+    folder = real_data / (Path(config["data"]["root"]).name if name in ("folder", "text") else name)
     if not folder.exists():
         pytest.skip(f"needs {folder}")
     assert "Verified." in verify(gengap, path.parent, "--data-root", folder)
@@ -184,3 +194,89 @@ def test_copied_rows_are_warned_of_and_refuted_by_the_command_and_the_verifier(g
     assert "Verified" not in checked
     for text in (output, checked):
         assert text.index("REFUTES") < text.index("Only 50 of the 2000") < text.index("With prob")
+
+
+def test_the_demo_certifies_one_network_well(gengap):
+    assert "deterministic network that was drawn" in gengap(
+        "experiment=demo", "stages=[certify]", "callbacks=none"
+    )
+    (run,) = gengap.runs()
+    assert record(run)["certificate"]["error_bound"] <= 0.32
+    assert "Verified." in verify(gengap, run)
+
+
+NETWORK = """
+import torch
+from torch import nn
+
+class Net(nn.Linear):
+    def __init__(self, input_shape=(64,), num_classes=10):
+        super().__init__(64, num_classes)
+        self.register_buffer("half_ink", torch.tensor(0.5))
+
+    def forward(self, x):
+        return super().forward(x.flatten(1) - self.half_ink)
+
+def train(seed=0):
+    inputs = torch.rand(300, 64, generator=torch.Generator().manual_seed(seed))
+    return inputs, (10 * inputs[:, 0]).long()
+
+def test():
+    return train(1)
+"""
+DRAWN = (*(word for word in SMALL if not word.startswith("model.")), "pacbayes=drawn")
+
+
+def test_a_users_network_is_certified_by_the_command_and_verified_on_trust(gengap, tmp_path):
+    (tmp_path / "mynet.py").write_text(NETWORK)
+    custom = (*DRAWN, "model=custom", "model._target_=mynet.Net")
+    assert "data_free_buffers" in gengap.fails(*custom, "output_dir=refused")
+    gengap(*custom, "pacbayes.data_free_buffers=[half_ink]", "pacbayes.architecture_bits=3")
+    (run,) = gengap.runs()
+    assert record(run)["certificate"]["charges"]["architecture"] == pytest.approx(3 * math.log(2))
+    assert "--trust-code" in rejected(gengap, run)
+    output = verify(gengap, run, "--trust-code")
+    assert all(words in output for words in ("Verified.", "a word of 3 bits", "half_ink"))
+
+
+def test_the_command_verifies_a_certificate_from_python_on_trust(gengap, tmp_path):
+    (tmp_path / "mynet.py").write_text(NETWORK)
+    code = runpy.run_path(tmp_path / "mynet.py")
+    settings = Settings(inequality="disintegrated", posterior=Schedule(1))
+    options = {
+        "test_data": code["test"](),
+        "architecture_bits": 3,
+        "data_free_buffers": ["half_ink"],
+    }
+    certify(code["Net"], code["train"](), settings, **options).save(tmp_path / "saved")
+    named = ("saved", "--factory", "mynet.Net", "--train", "mynet.train", "--test", "mynet.test")
+    assert "--trust-code" in rejected(gengap, *named)
+    assert "Verified." in verify(gengap, *named, "--trust-code")
+
+
+@pytest.mark.parametrize(
+    ("splits", "more", "is_trusted"),
+    [
+        (("train", "test"), (), False),
+        (("train", "test"), ("data.train_size=30",), True),
+        (("",), (), True),
+    ],
+)
+def test_a_copy_in_another_container_and_order_verifies(gengap, tmp_path, splits, more, is_trusted):
+    random, arrays = np.random.RandomState(0), {}
+    for split in splits:
+        images, labels = random.randint(256, size=(45, 8, 8), dtype=np.uint8), np.arange(45) % 3
+        for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+            (folder := tmp_path / "png" / split / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / f"{number}.png")
+        arrays |= {f"x_{split}".strip("_"): images, f"y_{split}".strip("_"): labels}
+    np.savez(tmp_path / "copy.npz", **arrays)
+    gengap(*SMALL, "data=folder", "data.root=png", *more)
+    (run,) = gengap.runs()
+    copy = (run, "--data", "npz", "--data-root", "copy.npz")
+    output = verify(gengap, *copy)
+    assert "Verified." in output
+    assert ("by their place" in output) == is_trusted
+    images[0, 0, 0] ^= 1
+    np.savez(tmp_path / "copy.npz", **arrays)
+    assert "not the data that was certified" in rejected(gengap, *copy)

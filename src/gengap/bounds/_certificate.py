@@ -24,6 +24,9 @@ def certified_error(certificate: Mapping[str, Any], best_of: int = 1) -> float:
     cost = certificate["kl"] + math.fsum(certificate["charges"].values())
     if certificate["inequality"] == "occam":
         return occam(_errors_allowed(certificate), n, cost / math.log(2), delta)
+    if certificate["inequality"] == "disintegrated":
+        # Maurer's formula, with ln Q(w)/P(w) in the KL's place (Rivasplata et al. 2020).
+        return maurer(risk_limit(certificate), cost, n, delta / certificate["estimates_paid_for"])
     inequality = {"maurer": maurer, "catoni": catoni}[certificate["inequality"]]
     return inequality(risk_limit(certificate, best_of), cost, n, delta)
 
@@ -32,7 +35,7 @@ def risk_limit(certificate: Mapping[str, Any], best_of: int = 1) -> float:
     """The most that the risk on the n examples can be, after flipped predictions and sampling."""
     draws = certificate["counts"]["draws"]
     risk = _errors_allowed(certificate) / draws
-    if certificate["inequality"] == "occam":
+    if certificate["inequality"] in ("occam", "disintegrated"):
         return risk
     share = certificate["delta_shares"]["sampling"] / certificate["estimates_paid_for"]
     return monte_carlo(risk, draws, share / best_of)
@@ -50,18 +53,22 @@ def describe_certificate(certificate: Mapping[str, Any]) -> str:
 
 def _claim(certificate: Mapping[str, Any]) -> str:
     stochastic = certificate["classifier"] == "stochastic"
-    classifier = (
-        "the stochastic classifier (fresh weights from the posterior for each input)"
-        if stochastic
-        else "the deterministic network in the code file"
-    )
+    if stochastic:
+        classifier = "the stochastic classifier (fresh weights from the posterior for each input)"
+    elif certificate["inequality"] == "disintegrated":
+        classifier = "the deterministic network that was drawn from the posterior"
+    else:
+        classifier = "the deterministic network in the code file"
     text = (
         f"With probability at least {1 - certificate['delta']:.10g}, {classifier} has an error of "
         f"at most {round_up(certificate['error_bound'])}"
     )
     if certificate["label_noise"]:
         text += f" on noisy labels, of which {certificate['label_noise']:.4g} are redrawn"
-    if certificate["prior"] == "learnt":
+    if pins := certificate.get("pretrained"):
+        names = "; ".join(f"{pin['name']}, SHA-256 {pin['sha256'][:12]}" for pin in pins)
+        text += f", with a pretrained prior ({names})"
+    if certificate["prior"].endswith("learnt"):
         text += (
             ", with a learnt prior (the hold-out bound of the prior's own network is "
             f"{round_up(certificate['holdout_bound'])})"

@@ -1,11 +1,16 @@
 """`gengap-verify`: check a run's certificate from scratch."""
 
 import argparse
+import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gengap._errors import GengapError
 from gengap._files import write_atomically
 from gengap.cli._command import command
+
+if TYPE_CHECKING:
+    from gengap.pacbayes import Certified
 
 
 @command
@@ -18,6 +23,22 @@ def main() -> None:
     parser.add_argument(
         "--data-root", help="where the data is (default: as stored, or GENGAP_DATA)"
     )
+    parser.add_argument(
+        "--data", metavar="NAME", help="the reader for a copy in another container, such as cifar10"
+    )
+    parser.add_argument(
+        "--backbone", metavar="NAME", help="a pretrained network to fetch, or a folder with a copy"
+    )
+    parser.add_argument(
+        "--trust-code", action="store_true", help="import and run the code that builds the network"
+    )
+    saved = parser.add_argument_group("for a certificate made in Python, with --trust-code")
+    for option, meaning in {
+        "--factory": "the model factory",
+        "--train": "a function that returns the training data",
+        "--test": "a function that returns the test data",
+    }.items():
+        saved.add_argument(option, metavar="MODULE.NAME", help=meaning)
     parser.add_argument("--fresh", action="store_true", help="also estimate with new randomness")
     parser.add_argument(
         "--export",
@@ -37,15 +58,36 @@ def main() -> None:
 def _verify(run_dir: Path, arguments: argparse.Namespace) -> None:
     # Only now, so that --help need not wait for torch.
     from gengap.pacbayes.proof import pack
-    from gengap.runs.certificates import verify_run
 
     try:
-        certified = verify_run(run_dir, arguments.data_root, arguments.fresh)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            certified = _check(run_dir, arguments)
     except GengapError as error:
         raise GengapError(f"Cannot verify {run_dir}.\n{error}") from error
     verdict = "Verified. With new draws:" if arguments.fresh else "Verified."
     if certified.certificate.refuted:
         verdict = "REFUTED by the test set, although every term is computed correctly."
     print(verdict, certified, sep="\n")
+    for warning in dict.fromkeys(str(warning.message) for warning in caught):
+        if warning not in str(certified):
+            print(f"WARNING: {warning}")
     if arguments.export:
         write_atomically(arguments.export, pack(certified.network().state_dict()))
+
+
+def _check(run_dir: Path, arguments: argparse.Namespace) -> "Certified":
+    from gengap.pacbayes.proof import CERTIFICATE_FILE
+    from gengap.runs.certificates import verify_run, verify_saved
+
+    if (run_dir / CERTIFICATE_FILE).exists():
+        factory = arguments.factory if arguments.trust_code else None
+        return verify_saved(run_dir, factory, arguments.train, arguments.test, arguments.fresh)
+    return verify_run(
+        run_dir,
+        arguments.data_root,
+        arguments.fresh,
+        reader=arguments.data,
+        backbone=arguments.backbone,
+        trust_code=arguments.trust_code,
+    )

@@ -1,8 +1,9 @@
 """Plain networks."""
 
 from ._architecture import Architecture
+from ._backbone import Backbone
 from ._lenet import LeNet
 from ._mlp import MLP
 from ._resnet import ResNet
 
-__all__ = ["MLP", "Architecture", "LeNet", "ResNet"]
+__all__ = ["MLP", "Architecture", "Backbone", "LeNet", "ResNet"]

@@ -4,24 +4,38 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from gengap._errors import GengapError
 from gengap._seeds import stable_generator
-from gengap.models import _filters, _transforms
+from gengap.models import _filters, _patches, _transforms, _views
+from gengap.models._backbone import Backbone
 from gengap.models._lenet import LeNet
 from gengap.models._mlp import MLP
-from gengap.pacbayes.coding import ENDINGS, WORDS, encode_architecture
+from gengap.pacbayes.coding import ALL_WORDS, ENDINGS, encode_architecture, vocabulary_of
 
 _FIXED: dict[str, Callable[..., Tensor]] = {
     word: function
-    for word, function in (vars(_transforms) | vars(_filters)).items()
-    if word in WORDS
+    for word, function in (vars(_transforms) | vars(_filters) | vars(_patches)).items()
+    if word in ALL_WORDS
+} | {"abs": _transforms.magnitude}
+_VIEWS: dict[str, Callable[..., list[Tensor]]] = {
+    word: function for word, function in vars(_views).items() if word in ALL_WORDS
 }
-_LEARNT = {"conv": ("channels", "size"), "linear": ("width",)}
+_PRETRAINED: dict[str, dict[str, type]] = {
+    "backbone": {},
+    "lora": {"rank": int, "layers": int, "scale": float},
+    "finetune": {"layers": int, "scale": float},
+}
+_LEARNT = {
+    "conv": ("channels", "size"),
+    "strided": ("channels", "size", "stride"),
+    "depthwise": ("copies", "size"),
+    "linear": ("width",),
+}
 
 
 class _Step(NamedTuple):
@@ -33,12 +47,20 @@ class Architecture:
     """A network written as words and numbers: `Architecture("shift 0.5 lenet")`.
 
     `[ a | b ]` runs two branches and joins their channels. docs/tight-certificates.md lists the
-    words. The last one makes the class scores.
+    words. The last one makes the class scores. `backbone` names the pretrained network that the
+    words `backbone`, `lora` and `finetune` stand for.
     """
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, *, backbone: str | None = None) -> None:
+        self.text, self.backbone = text, backbone
         self._steps = _parse(text)
+        self.vocabulary = vocabulary_of(self._steps)
+        if any(step.word in _PRETRAINED for step in self._steps) != (backbone is not None):
+            raise GengapError(
+                f"The words {', '.join(_PRETRAINED)} go with a pretrained network. Use both, as in "
+                "model=pretrained model.backbone=NAME 'model.architecture=backbone unit head', "
+                "or neither."
+            )
 
     def word(self) -> str:
         """The architecture in the prefix code. It ends with the only word that makes scores."""
@@ -47,8 +69,11 @@ class Architecture:
     def build(self, input_shape: Sequence[int], num_classes: int) -> nn.Sequential:
         """The network. Its He-normal start depends on torch's seed, but not on torch's version."""
         try:
-            layers, _, _ = _chain(iter(self._steps), torch.zeros(1, *input_shape), num_classes)
-        except (RuntimeError, IndexError, ValueError) as error:
+            example = torch.zeros(1, *input_shape)
+            layers, _, _ = _chain(iter(self._steps), example, num_classes, self.backbone)
+        except GengapError:
+            raise
+        except (AssertionError, RuntimeError, IndexError, ValueError) as error:
             raise GengapError(
                 f"The architecture {self.text!r} does not fit inputs of shape "
                 f"{tuple(input_shape)}: {error}"
@@ -86,18 +111,36 @@ class _Branches(nn.ModuleList):
         return torch.cat(outputs, dim=1)
 
 
-def _chain(steps: Iterator[_Step], x: Tensor, classes: int) -> tuple[nn.Sequential, Tensor, str]:
+class _Averaged(nn.Module):
+    def __init__(self, step: _Step, layers: nn.Module) -> None:
+        super().__init__()
+        self.step, self.layers = step, layers
+
+    def forward(self, x: Tensor) -> Tensor:
+        views = _VIEWS[self.step.word](x, *self.step.numbers)
+        return torch.stack([self.layers(view) for view in views]).mean(0)
+
+
+def _chain(
+    steps: Iterator[_Step], x: Tensor, classes: int, backbone: str | None
+) -> tuple[nn.Sequential, Tensor, str]:
     """Layers up to the end of a branch, their output for `x`, and the word that ended them."""
-    layers = nn.Sequential()
+    layers, inputs = nn.Sequential(), x
     for step in steps:
         if step.word in ("|", "]"):
             break
         if step.word == "[":
             branches, closing = _Branches(), "|"
             while closing == "|":
-                branch, _, closing = _chain(steps, x, classes)
+                branch, _, closing = _chain(steps, x, classes, backbone)
                 branches.append(branch)
             new: list[nn.Module] = [branches]
+        elif step.word in _VIEWS:
+            new, layers, x = [_Averaged(step, layers)], nn.Sequential(), inputs
+        elif step.word in _PRETRAINED:
+            options: dict[str, Any] = {"rank": None} if step.word == "finetune" else {}
+            options.update(zip(_PRETRAINED[step.word], step.numbers, strict=True))
+            new = [Backbone(str(backbone), **options)]
         else:
             new = [_Fixed(step)] if step.word in _FIXED else _learnt(step, x.shape[1:], classes)
         layers.extend(new)
@@ -109,8 +152,10 @@ def _chain(steps: Iterator[_Step], x: Tensor, classes: int) -> tuple[nn.Sequenti
 
 def _learnt(step: _Step, shape: Sequence[int], classes: int) -> list[nn.Module]:
     sizes, inputs = [int(number) for number in step.numbers], math.prod(shape)
-    if step.word == "conv":
-        return [nn.Conv2d(shape[0], sizes[0], sizes[1])]
+    if step.word in ("conv", "strided"):
+        return [nn.Conv2d(shape[0], sizes[0], sizes[1], math.prod(sizes[2:]))]
+    if step.word == "depthwise":
+        return [nn.Conv2d(shape[0], shape[0] * sizes[0], sizes[1], groups=shape[0])]
     if step.word == "lenet":
         return list(LeNet(shape, classes))
     if step.word == "mlp":
@@ -122,14 +167,14 @@ def _learnt(step: _Step, shape: Sequence[int], classes: int) -> list[nn.Module]:
 def _parse(text: str) -> list[_Step]:
     groups: list[tuple[str, list[float]]] = []
     for token in re.findall(r"[][|]|[^][|\s]+", text):
-        if token in WORDS:
+        if token in ALL_WORDS:
             groups.append((token, []))
         elif groups and re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d{1,2})?", token) and float(token):
             groups[-1][1].append(float(token))
         else:
             raise GengapError(
                 f"The architecture {text!r} has {token!r}, which the design code does not cover. "
-                f"Use these words, each followed by its positive numbers: {' '.join(WORDS)}"
+                f"Use these words, each followed by its positive numbers: {' '.join(ALL_WORDS)}"
             )
     words = [word for word, _ in groups]
     if not words or words[-1] not in ENDINGS or set(words[:-1]) & set(ENDINGS):
@@ -147,9 +192,11 @@ def _parse(text: str) -> list[_Step]:
 
 
 def _check(word: str, numbers: list[float]) -> _Step:
-    if word in _FIXED:
-        parameters = list(inspect.signature(_FIXED[word]).parameters.values())[1:]
+    if function := (_FIXED | _VIEWS).get(word):
+        parameters = list(inspect.signature(function).parameters.values())[1:]
         expected = [(parameter.name, parameter.annotation) for parameter in parameters]
+    elif word in _PRETRAINED:
+        expected = list(_PRETRAINED[word].items())
     else:
         names = ("width",) * len(numbers) if word == "mlp" else _LEARNT.get(word, ())
         expected = [(name, int) for name in names]

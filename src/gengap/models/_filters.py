@@ -56,16 +56,16 @@ def pool(x: Tensor, cells: int, width: float) -> Tensor:
 
 def highpass(x: Tensor, sigma: float, amount: float) -> Tensor:
     """Subtract `amount` times a Gaussian blur."""
-    return x - amount * _blur(x, sigma)
+    return x - amount * blur(x, sigma)
 
 
 def contrast(x: Tensor, sigma: float, floor: float) -> Tensor:
     """Divide by the local energy over all channels, plus `floor` times the image's own."""
-    energy = _blur(x.square().mean(1, keepdim=True), sigma)
+    energy = blur(x.square().mean(1, keepdim=True), sigma)
     return x * torch.rsqrt(energy + floor**2 * energy.mean((2, 3), keepdim=True) + 1e-12)
 
 
-def _blur(x: Tensor, sigma: float) -> Tensor:
+def blur(x: Tensor, sigma: float) -> Tensor:
     rows, columns = (_averages(side, side, sigma).to(x) for side in x.shape[2:])
     return rows @ (x @ columns.T)
 

@@ -107,3 +107,47 @@ def straighten(x: Tensor, spread: float, strength: float) -> Tensor:
     across = columns * (width.sqrt() / spread) ** strength + slant * down
     grid = torch.stack(torch.broadcast_tensors(column + across, row + down), dim=-1)
     return F.grid_sample(x, grid, align_corners=False)
+
+
+def resize(x: Tensor, side: int) -> Tensor:
+    return F.interpolate(x, (side, side), mode="bicubic", antialias=True)
+
+
+def pad(x: Tensor, margin: int) -> Tensor:
+    return F.pad(x, [margin] * 4)
+
+
+def avgpool(x: Tensor, size: int, stride: int) -> Tensor:
+    return F.avg_pool2d(x, size, stride)
+
+
+def rectify(x: Tensor, threshold: float) -> Tensor:
+    """How far each value lies above the threshold, and how far below its negative."""
+    return (torch.cat([x, -x], dim=1) - threshold).relu()
+
+
+def normalize(x: Tensor, floor: float) -> Tensor:
+    """Divide by √(length² + floor²), with the length over channels at each position."""
+    return x * (x.square().sum(1, keepdim=True) + floor**2).rsqrt()
+
+
+def log(x: Tensor, floor: float) -> Tensor:
+    """ln(1 + |x| / floor), with the sign of x."""
+    return x.sign() * (x.abs() / floor).log1p()
+
+
+def magnitude(x: Tensor) -> Tensor:
+    return x.abs()
+
+
+def gelu(x: Tensor) -> Tensor:
+    return F.gelu(x)
+
+
+def groupnorm(x: Tensor, groups: int) -> Tensor:
+    return F.group_norm(x, groups)
+
+
+def fold(x: Tensor, parts: int) -> Tensor:
+    """Add up equal parts of the channels. After branches, this makes a residual connection."""
+    return x.unflatten(1, (parts, -1)).sum(1)

@@ -3,6 +3,14 @@
 from ._api import certify, verify
 from .coding import Schedule
 from .fit import Settings
-from .proof import Certificate, Certified, Subspace
+from .proof import Certificate, Certified, HoldoutCertificate, Pretrained, Subspace, certify_holdout
 
-__all__ = ["Certificate", "Certified", "Schedule", "Settings", "Subspace"]
+__all__ = [
+    "Certificate",
+    "Certified",
+    "HoldoutCertificate",
+    "Pretrained",
+    "Schedule",
+    "Settings",
+    "Subspace",
+]

@@ -1,6 +1,5 @@
 """Certifying and verifying a user's own network."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from gengap.pacbayes.proof import (
     ModelFactory,
     Pair,
     check,
+    in_certified_order,
     in_float32,
     user_task,
 )
@@ -38,7 +38,7 @@ def certify(
     and the preprocessing owe nothing to them.
 
     Args:
-        model_factory: Builds a new, untrained network that returns class scores.
+        model_factory: Builds a new, untrained network that returns class scores, or one logit.
         data: `(inputs, targets)`, or a `Dataset` of such pairs.
         test_data: Only for the test errors beside the bound.
         architecture_bits: log₂ N, if the architecture and the preprocessing are one of N that were
@@ -67,17 +67,14 @@ def verify(
 ) -> Certified:
     """Check what `Certified.save` wrote, given the arguments that `certify` had.
 
-    Raises a `GengapError` that names the wrong term. With `fresh`, it also estimates the risk with
-    new randomness, and returns that estimate's certificate.
+    The examples may come in any order. Raises a `GengapError` that names the wrong term. With
+    `fresh`, it also estimates the risk anew, and returns that estimate's certificate.
     """
-    path = Path(folder) / CERTIFICATE_FILE
-    try:
-        record = dict(json.loads(path.read_bytes()))
-    except (OSError, TypeError, ValueError) as error:
-        remedy = "Restore it" if path.exists() else "Name the folder that `Certified.save` wrote"
-        raise GengapError(f"{path} cannot be read ({error}). {remedy}.") from error
+    stored = Certificate.read(Path(folder) / CERTIFICATE_FILE)
     with in_float32():
         task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
-        certified = check(Certificate.from_record(record), path.parent, task, fresh)
+        certified = check(
+            stored, Path(folder), in_certified_order(stored, Path(folder), task), fresh
+        )
     certified.certificate.warn()
     return certified

@@ -1,6 +1,14 @@
 """Prefix codes for designs and for quantised weights. A bound pays for a word's length."""
 
-from ._architecture import ENDINGS, WORDS, encode_architecture
+from ._architecture import (
+    ALL_WORDS,
+    ENDINGS,
+    LATER_WORDS,
+    WORDS,
+    Vocabulary,
+    encode_architecture,
+    vocabulary_of,
+)
 from ._arithmetic import LARGEST_LEVEL, decode_levels, encode_levels
 from ._design import (
     Design,

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Literal
 
 from gengap._errors import GengapError
+from gengap.pacbayes.coding._architecture import Vocabulary
 from gengap.pacbayes.coding._numbers import (
     encode_choice,
     encode_count,
@@ -14,7 +15,9 @@ from gengap.pacbayes.coding._numbers import (
 )
 
 Projector = Literal["dense", "kronecker"]
-Inequality = Literal["maurer", "catoni", "occam"]
+Inequality = Literal["maurer", "catoni", "occam", "disintegrated"]
+# In the order of the second code. Further ones go at the end.
+_INEQUALITIES = ("disintegrated", "maurer", "catoni", "occam")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Design:
         k: The subspace's dimension; None for all weights, with no projection.
         layer_scales: A factor on Bv for each parameter tensor; empty for all ones.
         width: The Gaussian prior's variance, or with `occam` the step between quantised values.
+        vocabulary: Which of the two codes over architectures follows this design's word.
     """
 
     seed: int
@@ -66,6 +70,7 @@ class Design:
     learnt_prior: LearntPrior | None
     layer_scales: tuple[float, ...]
     width: float
+    vocabulary: Vocabulary = field(default=1, kw_only=True)
 
     def words(self) -> dict[str, str]:
         """The parts of this design's word in a prefix code over all designs."""
@@ -75,11 +80,21 @@ class Design:
         return {
             "seed": encode_count(self.seed),
             "subspace": subspace + ("" if self.k is None else encode_number(self.k)),
-            "inequality": encode_choice(self.inequality, ("maurer", "catoni", "occam"), 2),
+            "inequality": self._inequality_word(),
             "prior_training": _encode_learnt_prior(self.learnt_prior),
             "layer_scales": _encode_scales(self.layer_scales),
             "prior_width": encode_number(self.width),
         }
+
+    @property
+    def is_in_first_code(self) -> bool:
+        return self.vocabulary == 1 and self.inequality != "disintegrated"
+
+    def _inequality_word(self) -> str:
+        """The first code leaves the word 11 free, and all of the second code lies behind it."""
+        if self.is_in_first_code:
+            return encode_choice(self.inequality, ("maurer", "catoni", "occam"), 2)
+        return "11" + encode_count(_INEQUALITIES.index(self.inequality)) + str(self.vocabulary - 1)
 
     def charges(self) -> dict[str, float]:
         return {name: nats(word) for name, word in self.words().items()}

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from gengap._progress import progress_bar
+from gengap.bounds import maurer
 from gengap.pacbayes.coding import Design, encode_levels, encode_number, nats, round_to_bits
 from gengap.pacbayes.fit._objectives import BoundObjective, Objective, SubspaceObjective
 from gengap.pacbayes.fit._posteriors import QuantisedPosterior
@@ -29,13 +31,14 @@ class Certification:
     def __init__(
         self, task: Task, settings: Settings, seed: int, device: torch.device | str | None = None
     ) -> None:
-        self.settings, self.seed = settings, seed
-        # What the code does not cover is refused here, before any training.
+        self.settings, self.seed, self._vocabulary = settings, seed, task.vocabulary
         design = self._design((), 1.0)
-        self._charges = math.fsum((task.all_charges() | design.charges()).values())
+        design.words()  # What the code does not cover is refused here, before any work.
+        prior = (settings.k, settings.projector, settings.learnt_prior)
         self.problem = Problem(
-            task, seed, settings.k, settings.projector, settings.learnt_prior, device
+            task, seed, *prior, device, inequality=settings.inequality, cached=True
         )
+        self._charges = math.fsum(self.problem.charges(design).values())
 
     def certify(self, minimise: Callable[[Objective], object], shared: bool = False) -> Certified:
         """Train both stages, and certify the result.
@@ -65,16 +68,32 @@ class Certification:
         else:
             gaussian = posterior.freeze(prior_mean)
             gaussian.check(self.problem.k, self.problem.subspace.rows)
-            files[POSTERIOR], width = pack(vars(gaussian)), _cheapest_variance(gaussian, prior_mean)
+            files[POSTERIOR], width = (
+                pack(gaussian.tensors()),
+                _cheapest_variance(gaussian, prior_mean),
+            )
         scales = tuple(objective.fixed_scales.tolist()) if self.settings.learn_scales else ()
         claim = Claim(self.problem, self._design(scales, width), files)
+        if claim.draw is not None:
+            _take_best_draw(claim, self.settings, shared)
         counts = claim.count(claim.draws(self.settings.draws), claim.seed, shared)
         return Certified(claim.certificate(counts, self.settings.delta), claim)
 
     def _design(self, scales: tuple[float, ...], width: float) -> Design:
         settings = self.settings
         prior = (settings.k, settings.projector, settings.inequality, settings.learnt_prior)
-        return Design(self.seed, *prior, scales, width)
+        return Design(self.seed, *prior, scales, width, vocabulary=self._vocabulary)
+
+
+def _take_best_draw(claim: Claim, settings: Settings, shared: bool) -> None:
+    n, charges, bounds = claim.problem.n, math.fsum(claim.charges.values()), []
+    with progress_bar("Drawing networks", settings.candidates) as advance:
+        for number in range(settings.candidates):
+            claim.take_draw(number)
+            errors = claim.classifier.count_errors(claim.problem.certified, shared=shared)
+            bounds.append(maurer(errors / n, claim.kl + charges, n, settings.delta))
+            advance(1)
+    claim.take_draw(bounds.index(min(bounds)))
 
 
 def _cheapest_variance(posterior: Gaussian, prior_mean: Tensor) -> float:

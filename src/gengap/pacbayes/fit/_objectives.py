@@ -178,7 +178,8 @@ class BoundObjective(Objective):
         mean, variances = self.posterior.moments()
         scores = self.subspace.scores(features, self.prior_mean + mean, scales)
         std = scales * (self.posterior.score_variance(features, variances) + 1e-20).sqrt()
-        return scores + std * torch.randn(_SCORE_DRAWS, *scores.shape, device=scores.device)
+        normal = torch.randn(_SCORE_DRAWS, len(scores), self.subspace.rows, device=scores.device)
+        return scores + self.subspace.rows_to_scores(std * normal)
 
     def begin_epoch(self, epoch: int) -> None:
         posterior = self.posterior

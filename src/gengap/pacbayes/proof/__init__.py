@@ -6,12 +6,15 @@ Read `_claim` first: it turns stored bytes into a bound, for certifying and for 
 from ._arithmetic import in_float32
 from ._certificate import Certificate
 from ._certified import CERTIFICATE_FILE, Certified
-from ._check import check, compare
-from ._claim import Claim
+from ._check import check, compare, in_certified_order
+from ._claim import MOST_CANDIDATES, Claim
 from ._gaussian import Gaussian
+from ._holdout import HoldoutCertificate, certify_holdout
+from ._order import certified_order, warn_of_trusted_order, write_order
+from ._pretrained import Pretrained
 from ._problem import Problem
 from ._risk import SubspaceClassifier
 from ._start import ModelFactory, seeded
 from ._storage import CODE, POSTERIOR, PRIOR, pack
 from ._subspace import Subspace
-from ._task import Pair, Task, user_task
+from ._task import VOUCHED_BUFFERS, Pair, Task, own_network_assumption, user_task

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import pydantic
@@ -11,6 +12,9 @@ import pydantic
 from gengap._errors import GengapError
 from gengap.bounds import certificate_warnings, check_format, describe_certificate
 from gengap.pacbayes.coding import Design, Inequality
+from gengap.pacbayes.proof._pretrained import Pin
+
+Prior = Literal["data-free", "learnt", "pretrained", "pretrained+learnt"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Certificate:
     error_bound: float
     delta: float
     classifier: Literal["stochastic", "deterministic"]
-    prior: Literal["data-free", "learnt"]
+    prior: Prior
     inequality: Inequality
     vacuous: bool
     chance_error: float
@@ -71,6 +75,8 @@ class Certificate:
     train_examples: int | None = None
     distinct_examples: int | None = None
     refuted: bool | None = None
+    draw: int | None = None
+    pretrained: tuple[Pin, ...] = ()
 
     def __str__(self) -> str:
         return describe_certificate(self.to_record())
@@ -82,6 +88,17 @@ class Certificate:
     def to_record(self) -> dict[str, Any]:
         """As plain JSON values."""
         return json.loads(json.dumps(asdict(self), allow_nan=False))
+
+    @classmethod
+    def read(cls, path: Path) -> "Certificate":
+        try:
+            record = dict(json.loads(path.read_bytes()))
+        except (OSError, TypeError, ValueError) as error:
+            remedy = (
+                "Restore it" if path.exists() else "Name the folder that `Certified.save` wrote"
+            )
+            raise GengapError(f"{path} cannot be read ({error}). {remedy}.") from error
+        return cls.from_record(record)
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Certificate":

@@ -15,6 +15,7 @@ from gengap._seeds import stable_generator
 from gengap.pacbayes.proof._arithmetic import full_precision
 from gengap.pacbayes.proof._certificate import Certificate
 from gengap.pacbayes.proof._claim import Claim
+from gengap.pacbayes.proof._order import write_order
 
 CERTIFICATE_FILE = "certificate.json"
 
@@ -50,6 +51,9 @@ class Certified:
         if self.certificate.sampling_seed != self._claim.seed:
             raise GengapError("A fresh estimate cannot be verified. Keep the stored certificate.")
         self.save_weights(Path(folder))
+        task = self._claim.problem.task
+        splits = {"train": task.train, "test": task.test}
+        write_order(Path(folder), {name: [split] for name, split in splits.items() if split})
         text = json.dumps(self.certificate.to_record(), indent=2) + "\n"
         write_atomically(Path(folder) / CERTIFICATE_FILE, text)
 

@@ -12,9 +12,10 @@ from gengap.bounds import kl_inverse
 from gengap.pacbayes.proof._certificate import Certificate
 from gengap.pacbayes.proof._certified import Certified
 from gengap.pacbayes.proof._claim import Claim, flip_tolerance
+from gengap.pacbayes.proof._order import certified_order, warn_of_trusted_order
 from gengap.pacbayes.proof._problem import Problem
 from gengap.pacbayes.proof._storage import hash_files, read_files
-from gengap.pacbayes.proof._task import Task
+from gengap.pacbayes.proof._task import Pair, Task
 
 _TERM_TOLERANCE = 1e-9
 _PROBE_TOLERANCE = 1e-5
@@ -35,7 +36,15 @@ def check(stored: Certificate, folder: Path, task: Task, fresh: bool = False) ->
         {"fingerprints": task.fingerprints},
         hint="This is not the data that was certified.",
     )
-    problem = Problem(task, design.seed, design.k, design.projector, design.learnt_prior)
+    subspace = design.seed, design.k, design.projector
+    problem = Problem(task, *subspace, design.learnt_prior, inequality=design.inequality)
+    pins = problem.subspace.pins
+    compare(
+        {"pretrained": tuple(pin.sha256 for pin in stored.pretrained)},
+        {"pretrained": tuple(pin.sha256 for pin in pins)},
+        hint="These are not the pretrained weights that were certified.",
+    )
+    stored = replace(stored, pretrained=pins)  # Any copy will do, under the name that it has here.
     compare(
         {"probes": stored.probes},
         {"probes": problem.probes},
@@ -43,6 +52,8 @@ def check(stored: Certificate, folder: Path, task: Task, fresh: bool = False) ->
         "The network and design.seed, design.k and design.projector give other weights here.",
     )
     claim = Claim(problem, design, files)
+    if stored.draw is not None:
+        claim.take_draw(stored.draw)
     compare(
         {"counts.draws": counts.draws},
         {"counts.draws": claim.draws(counts.draws)},
@@ -70,6 +81,25 @@ def check(stored: Certificate, folder: Path, task: Task, fresh: bool = False) ->
                 f"Rounding may flip at most {tolerance} predictions."
             )
     return Certified(_estimate_afresh(claim, stored) if fresh else stored, claim)
+
+
+def in_certified_order(stored: Certificate, folder: Path, task: Task) -> Task:
+    """The task with its examples sorted as they were for `Certified.save`."""
+
+    def restore(name: str, examples: Pair) -> Pair:
+        if task.fingerprints[name] == stored.fingerprints.get(name):
+            return examples
+        order = certified_order(folder, name, [examples])
+        return examples[0][order], examples[1][order]
+
+    if task.fingerprints == stored.fingerprints:
+        return task
+    train, test = restore("train", task.train), task.test and restore("test", task.test)
+    restored = replace(task, train=train, test=test)
+    was_shuffled = train is not task.train and restored.fingerprints == stored.fingerprints
+    if was_shuffled and stored.design.learnt_prior:
+        warn_of_trusted_order("prior_fraction")
+    return restored
 
 
 def _estimate_afresh(claim: Claim, stored: Certificate) -> Certificate:

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from gengap._compat import tree_leaves
 from gengap._errors import GengapError
+from gengap.pacbayes.proof._pretrained import pretrained_parts
 
 Array = Tensor | np.ndarray
 
@@ -30,7 +31,8 @@ def check_ownership(network: nn.Module, inputs: Tensor) -> None:
     Such a tensor is no parameter, buffer or result of the pass, and is still there in a second
     pass. A constant that each pass makes anew is not.
     """
-    owned = [*network.parameters(), *fixed_arrays(network).values()]
+    owners = [network, *(part.fixed for part in pretrained_parts(network))]
+    owned = [a for owner in owners for a in (*owner.parameters(), *fixed_arrays(owner).values())]
     first, second = (_strangers(network, inputs.clone(), owned) for _ in range(2))
     if uses := [use for address, (_, use) in first.items() if address in second]:
         raise GengapError(

@@ -1,19 +1,28 @@
 """A task in its subspace, ready for training and for counting."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from gengap._errors import GengapError
 from gengap._seeds import stable_generator
-from gengap.pacbayes.coding import LearntPrior, Projector
+from gengap.pacbayes.coding import Design, Inequality, LearntPrior, Projector
 from gengap.pacbayes.proof._arithmetic import full_precision
+from gengap.pacbayes.proof._feature_cache import feature_cache
 from gengap.pacbayes.proof._ownership import check_ownership
-from gengap.pacbayes.proof._start import check_buffers, check_data_free, check_independent_outputs
+from gengap.pacbayes.proof._pretrained import PRETRAINED_BITS
+from gengap.pacbayes.proof._scores import check_targets
+from gengap.pacbayes.proof._start import (
+    check_buffers,
+    check_data_free,
+    check_independent_outputs,
+    some_of,
+)
 from gengap.pacbayes.proof._subspace import Subspace
 from gengap.pacbayes.proof._task import Pair, Task
 
 _PROBES = 3
-_CHECKED_EXAMPLES = 16
 
 
 class Problem:
@@ -33,18 +42,35 @@ class Problem:
         projector: Projector,
         learnt_prior: LearntPrior | None,
         device: torch.device | str | None = None,
+        *,
+        inequality: Inequality = "maurer",
+        cached: bool = False,
     ) -> None:
         check_data_free(task.model_factory, seed, task.data_free_buffers)
         self.task = task
-        self.subspace = Subspace(task.model_factory, k, projector=projector, seed=seed).to(device)
+        self.subspace = Subspace(
+            task.model_factory,
+            k,
+            projector=projector,
+            seed=seed,
+            contrasts=inequality == "disintegrated",  # The others' stored certificates move all.
+        ).to(device)
         self.k = len(self.subspace.coordinates)
         with full_precision(self.subspace.device):
             self.num_classes = self._check_outputs()
             self.probes = self._probe()
-            self.certified = self.first_stage = self._features(task.train)
-            self.test = task.test and self._features(task.test)
+            with feature_cache(cached):
+                self.certified = self.first_stage = self._features(task.train)
+                self.test = task.test and self._features(task.test)
         if learnt_prior:
             self.first_stage, self.certified = _split(self.certified, learnt_prior.fraction, seed)
+
+    def charges(self, design: Design) -> dict[str, float]:
+        """In nats, for every choice about the prior."""
+        charges = self.task.all_charges() | design.charges()
+        if pins := self.subspace.pins:
+            charges["pretrained"] = len(pins) * PRETRAINED_BITS * math.log(2)
+        return charges
 
     @property
     def n(self) -> int:
@@ -52,28 +78,24 @@ class Problem:
 
     def _features(self, examples: Pair) -> Pair:
         inputs, targets = examples
-        if targets.min() < 0 or targets.max() >= self.num_classes:
-            raise GengapError(
-                f"The targets run from {targets.min()} to {targets.max()}, but the network has "
-                f"{self.num_classes} outputs. Count the classes from 0 to {self.num_classes - 1}."
-            )
+        check_targets(targets, self.num_classes)
         return self.subspace.features(inputs), targets
 
     def _check_outputs(self) -> int:
-        subspace, inputs = self.subspace, self.task.train[0]
-        inputs = inputs[:: max(1, len(inputs) // _CHECKED_EXAMPLES)].to(subspace.device)
+        subspace = self.subspace
+        inputs = some_of(self.task.train[0]).to(subspace.device)
         # Away from θ₀, where a layer that starts at zero would hide all before it.
         v = self._normal("check", self.k) * 0.01
 
         def classify(batch: Tensor) -> Tensor:
             return subspace.scores(subspace.features(batch.clone()), v)
 
-        check_independent_outputs(classify, inputs)
+        classes = check_independent_outputs(classify, inputs)
         # Again, since a network may have kept a statistic of its first batch.
         network = subspace.network(v)
         check_buffers(network, self.task.data_free_buffers)
         check_ownership(network, inputs)
-        return classify(inputs).shape[1]
+        return classes
 
     def _probe(self) -> dict[str, tuple[float, ...]]:
         """θ₀, and B times a fixed vector, each seen along a few fixed directions."""

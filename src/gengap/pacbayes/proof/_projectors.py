@@ -4,6 +4,7 @@ import math
 
 import torch
 import torch.nn.functional as F
+from scipy.linalg import helmert
 from torch import Tensor, nn
 
 from gengap._errors import GengapError
@@ -72,6 +73,23 @@ class KroneckerProjector(nn.Module):
         padded = F.pad(coordinates, (0, rows * columns - coordinates.shape[-1]))
         product = (self.left @ padded.unflatten(-1, (rows, columns)) @ self.right).flatten(-2)
         return product.gather(-1, self.order.expand(*product.shape[:-1], -1))
+
+
+class ContrastProjector(nn.Module):
+    """The C×F matrices whose rows add up to 0, in Helmert's basis.
+
+    What all rows of a linear head share moves every score alike, so it need not be paid for.
+    """
+
+    contrasts: Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("contrasts", torch.from_numpy(helmert(classes)).float())
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        rows = coordinates.unflatten(-1, (len(self.contrasts), -1))
+        return (self.contrasts.T @ rows).flatten(-2)
 
 
 def _orthonormal_rows(count: int, size: int, seed: int, name: str) -> Tensor:

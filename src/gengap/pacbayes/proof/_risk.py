@@ -12,10 +12,12 @@ from gengap._ranks import rank, sum_over_ranks, world_size
 from gengap._seeds import stable_generator
 from gengap.pacbayes.proof._arithmetic import full_precision
 from gengap.pacbayes.proof._gaussian import Gaussian
+from gengap.pacbayes.proof._scores import count_wrong
 from gengap.pacbayes.proof._subspace import Subspace
 
 # Part of the stored format: each block of examples has a random stream for each pass.
 _BLOCK = 256
+_LINEAR_BLOCK = 2048
 _WEIGHTS_AT_ONCE = 2**24
 
 
@@ -50,7 +52,8 @@ class SubspaceClassifier:
             # is exactly the same as drawing all weights.
             mean = subspace.scores(features, weights.mean, scales)
             std = scales * weights.score_std(features)
-            yield from (mean + std * normal(generator, *mean.shape) for generator in generators)
+            for generator in generators:
+                yield mean + subspace.rows_to_scores(std * normal(generator, *std.shape))
         else:
             parts = features.split(max(1, _WEIGHTS_AT_ONCE // subspace.num_weights))
             for generator in generators:
@@ -70,15 +73,16 @@ class SubspaceClassifier:
         features, targets = examples
         totals = torch.zeros(2, dtype=torch.int64, device=self.subspace.device)
         share = slice(rank(), None, world_size()) if shared else slice(None)
-        starts = range(0, len(targets), _BLOCK)[share]
+        is_drawing = isinstance(self.weights, Gaussian)
+        size = _LINEAR_BLOCK if self.subspace.is_linear and not is_drawing else _BLOCK
+        starts = range(0, len(targets), size)[share]
         with full_precision(totals.device), progress_bar("Counting", len(starts)) as advance:
             for start in starts:
-                block = slice(start, start + _BLOCK)
-                truth = targets[block, None].to(totals.device)
+                block = slice(start, start + size)
+                truth = targets[block].to(totals.device)
                 generators = [stable_generator(seed, start, index) for index in range(passes)]
                 for scores in self.scores(features[block], generators):
-                    beaten = (scores < scores.gather(1, truth)).sum(1)
-                    totals[0] += (beaten < scores.shape[1] - 1).sum()
+                    totals[0] += count_wrong(scores, truth)
                     totals[1] += len(scores)
                 advance(1)
         errors, seen = (sum_over_ranks(totals) if shared else totals).tolist()

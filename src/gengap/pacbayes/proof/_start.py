@@ -14,6 +14,12 @@ from gengap.pacbayes.proof._ownership import fixed_arrays
 
 ModelFactory = Callable[[], nn.Module]
 
+_CHECKED_EXAMPLES = 16
+_TRAINED = (
+    "For a trained model, use gengap.certify_holdout(model, unseen_examples). Weights that were "
+    "trained on other data can join the prior through gengap.pacbayes.Pretrained."
+)
+
 
 @contextmanager
 def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
@@ -32,11 +38,14 @@ def build_start(factory: ModelFactory, seed: int, purpose: str = "start") -> nn.
     if isinstance(factory, nn.Module) or not callable(factory):
         raise GengapError(
             f"Got a {type(factory).__name__} in place of a model factory. A finished model may "
-            "have seen the data. Pass a function that builds a new one, such as `lambda: Net()`."
+            "have seen the data. Pass a function that builds a new one, such as `lambda: Net()`. "
+            + _TRAINED
         )
 
     def refuse_training(*_: object) -> None:
-        raise GengapError("The model factory trains. Let it return an untrained network.")
+        raise GengapError(
+            f"The model factory trains. Let it return an untrained network. {_TRAINED}"
+        )
 
     had_cuda = torch.cuda.is_initialized()
     with seeded(seed, purpose), register_optimizer_step_pre_hook(refuse_training):
@@ -55,7 +64,8 @@ def build_start(factory: ModelFactory, seed: int, purpose: str = "start") -> nn.
         if not weight.requires_grad:
             raise GengapError(
                 f"The parameter {name} is frozen, as trained weights often are. Let it train, or, "
-                "if it owes nothing to the data, make it a buffer named in data_free_buffers."
+                "if it owes nothing to the data, make it a buffer named in data_free_buffers. "
+                + _TRAINED
             )
     return network
 
@@ -77,7 +87,8 @@ def check_data_free(factory: ModelFactory, seed: int, data_free_buffers: Collect
         if len(unmoved[(unmoved != 0) & (unmoved != 1)].unique()) > 1 + weight.numel() // 10_000:
             raise GengapError(
                 f"The parameter {name} ignores the seed, so it may have been trained. Let the "
-                "factory build a new network, load no weights, and set no seed of its own."
+                "factory build a new network, load no weights, and set no seed of its own. "
+                + _TRAINED
             )
 
 
@@ -91,14 +102,23 @@ def check_buffers(network: nn.Module, data_free_buffers: Collection[str]) -> Non
         )
 
 
-def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tensor) -> None:
-    """Refuse a network whose scores for an example depend on anything but that example."""
+def some_of(inputs: Tensor) -> Tensor:
+    return inputs[:: max(1, len(inputs) // _CHECKED_EXAMPLES)]
+
+
+def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tensor) -> int:
+    """Refuse a network whose scores for an example depend on anything but that example.
+
+    Returns the number of classes.
+    """
     scores = classify(inputs)
     if not isinstance(scores, Tensor) or scores.ndim != 2 or scores.shape[1] < 2:
         found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
-        raise GengapError(f"The network returns {found}. Return scores as (batch, classes ≥ 2).")
+        raise GengapError(
+            f"The network returns {found}. Return scores as (batch, classes ≥ 2), or one logit."
+        )
     if not scores.isfinite().all():
-        raise GengapError("The untrained network returns NaN or infinity. Check it and its inputs.")
+        raise GengapError("The network returns NaN or infinity. Check it and its inputs.")
 
     limit = 1e-3 * scores.std(dim=0, correction=0).max() + 1e-5 * scores.abs().max()
 
@@ -117,3 +137,4 @@ def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tens
             "The network's output for an example depends on other examples in the batch. Remove "
             "batch statistics and bare squeeze(); GroupNorm or LayerNorm can replace BatchNorm."
         )
+    return scores.shape[1]

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple, TypeGuard
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
@@ -14,7 +15,9 @@ from gengap._compat import FORWARD_HOOKS, ModuleWithHiddenParts, has_hooks
 from gengap._progress import progress_bar
 from gengap.pacbayes.coding import Projector
 from gengap.pacbayes.proof._arithmetic import cudnn
-from gengap.pacbayes.proof._projectors import make_projector
+from gengap.pacbayes.proof._pretrained import pretrained_parts
+from gengap.pacbayes.proof._projectors import ContrastProjector, make_projector
+from gengap.pacbayes.proof._scores import class_scores
 from gengap.pacbayes.proof._start import ModelFactory, build_start
 
 _ANY_LAYOUT = (nn.Conv2d, nn.MaxPool2d, nn.ReLU, nn.Flatten, nn.Linear)
@@ -38,10 +41,12 @@ class Subspace(ModuleWithHiddenParts):
         model_factory: Builds the network; it runs under `seed`.
         k: The subspace's dimension; None for all weights, with no projection.
         projector: `dense` is exactly orthonormal and takes D·k numbers; `kronecker` takes O(D + k).
+        contrasts: Whether a linear map to C classes moves only in their C − 1 contrasts.
 
     Attributes:
         is_linear: Whether the network is a bare linear map of its features, and v its matrix.
         rows: That matrix's number of rows, and otherwise 1.
+        pins: Of the pretrained weights in the network.
     """
 
     def __init__(
@@ -51,22 +56,28 @@ class Subspace(ModuleWithHiddenParts):
         *,
         projector: Projector = "kronecker",
         seed: int = 0,
+        contrasts: bool = False,
     ) -> None:
         super().__init__()
         network = build_start(model_factory, seed).float().eval().requires_grad_(False)
         front_end, body = _split(network)
         self.num_weights = sum(weight.numel() for weight in body.parameters())
-        basis = make_projector(projector, self.num_weights, k, seed)
-        self.hidden_parts = self._parts = _Parts(network, basis, front_end, body)
-        self.coordinates = nn.Parameter(torch.zeros(k or self.num_weights, dtype=torch.float32))
-
         layers = list(body) if _is_plain_stack(body) else [body]
         self._channels_last = all(type(layer) in _ANY_LAYOUT for layer in layers)
         last = layers[-1]
         self.is_linear = (
             k is None and len(layers) == 1 and type(last) is nn.Linear and last.bias is None
         ) and not has_hooks(last, FORWARD_HOOKS)
-        self.rows = len(self.start()[0]) if self.is_linear else 1
+        self.rows = len(next(body.parameters())) if self.is_linear else 1
+        if contrasts and self.rows > 1:
+            basis: nn.Module = ContrastProjector(self.rows)
+            k = self.num_weights - self.num_weights // self.rows
+            self.rows -= 1
+        else:
+            basis = make_projector(projector, self.num_weights, k, seed)
+        self.hidden_parts = self._parts = _Parts(network, basis, front_end, body)
+        self.coordinates = nn.Parameter(torch.zeros(k or self.num_weights, dtype=torch.float32))
+        self.pins = tuple(part.pin for part in pretrained_parts(network))
         self._places = _places(body)
         self._can_vmap = True
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in body.modules())
@@ -130,6 +141,12 @@ class Subspace(ModuleWithHiddenParts):
             features = features.to(memory_format=torch.channels_last, copy=True)
         return self._run(features, self.weights(coordinates, scales))
 
+    def rows_to_scores(self, products: Tensor) -> Tensor:
+        """For a linear map: what each row of v times an example adds to the class scores."""
+        if isinstance(self._parts.basis, ContrastProjector):
+            return products @ self._parts.basis.contrasts
+        return F.pad(products, (1, 0)) if self.rows == 1 else products
+
     def example_scores(self, example: Tensor, weights: dict[str, Tensor]) -> Tensor:
         return self._run(example[None], weights)[0]
 
@@ -156,7 +173,8 @@ class Subspace(ModuleWithHiddenParts):
         placed = {place: weights[name] for place, name in self._places.items()}
         # cuDNN cannot run a recurrent layer backwards in eval mode.
         with cudnn("enabled", False) if self._is_recurrent else nullcontext():
-            return functional_call(self._parts.body, placed, features, tie_weights=False)
+            output = functional_call(self._parts.body, placed, features, tie_weights=False)
+        return class_scores(output, len(features))
 
 
 def _split(network: nn.Module) -> tuple[nn.Sequential, nn.Module]:

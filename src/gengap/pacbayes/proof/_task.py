@@ -13,9 +13,14 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from gengap._batches import is_pair, read_tensor_pairs
 from gengap._errors import GengapError
+from gengap.pacbayes.coding import Vocabulary
 from gengap.pacbayes.proof._start import ModelFactory
 
 Pair = tuple[Tensor, Tensor]
+
+# Verifying compares assumptions word for word, so their wording is part of the format.
+IID = "The examples are i.i.d., and new ones come from the same distribution."
+VOUCHED_BUFFERS = "These buffers owe nothing to the data: "
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,7 @@ class Task:
         charges: Nats for what was chosen outside the design: the architecture, the preprocessing.
         assumptions: What the certificate assumes about those.
         label_noise: The exact fraction of the training labels that was redrawn.
+        vocabulary: The code in which the architecture was charged.
     """
 
     model_factory: ModelFactory
@@ -35,6 +41,7 @@ class Task:
     assumptions: Sequence[str]
     data_free_buffers: Sequence[str] = ()
     label_noise: float = 0.0
+    vocabulary: Vocabulary = 1
     fingerprints: dict[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -64,20 +71,23 @@ def user_task(
     architecture_bits: float,
     data_free_buffers: Sequence[str],
 ) -> Task:
-    if not 0 <= architecture_bits < math.inf:
-        raise GengapError(f"architecture_bits is {architecture_bits}. Give 0 or more.")
-    assumption = "The architecture, its start weights and the preprocessing " + (
-        f"have a word of {architecture_bits:g} bits in a code that owes nothing to the data."
-        if architecture_bits
-        else "owe nothing to the data."
-    )
     return Task(
         factory,
-        _read(data),
-        None if test_data is None else _read(test_data),
+        read_examples(data),
+        None if test_data is None else read_examples(test_data),
         {"architecture": architecture_bits * math.log(2)},
-        [assumption],
+        [own_network_assumption(architecture_bits)],
         [data_free_buffers] if isinstance(data_free_buffers, str) else data_free_buffers,
+    )
+
+
+def own_network_assumption(bits: float) -> str:
+    if not 0 <= bits < math.inf:
+        raise GengapError(f"architecture_bits is {bits}. Give 0 or more.")
+    return "The architecture, its start weights and the preprocessing " + (
+        f"have a word of {bits:g} bits in a code that owes nothing to the data."
+        if bits
+        else "owe nothing to the data."
     )
 
 
@@ -85,7 +95,7 @@ def row_digests(inputs: Tensor) -> list[bytes]:
     return [hashlib.sha256(row.tobytes()).digest() for row in inputs.numpy()]
 
 
-def _read(data: Pair | Dataset) -> Pair:
+def read_examples(data: Pair | Dataset) -> Pair:
     """Every example once, as tensors on the CPU."""
     if isinstance(data, DataLoader | IterableDataset):
         raise GengapError(
@@ -114,6 +124,8 @@ def _concatenated(data: Pair | Dataset) -> Pair:
     if not parts:
         raise GengapError("The data is empty. Give at least one example.")
     inputs, targets = (part.detach().cpu() for part in parts)
+    if targets.shape[1:] in ((), (1,)) and ((targets == 0) | (targets == 1)).all():
+        targets = targets.flatten().long()  # As a loss on one logit takes them.
     if targets.ndim != 1 or targets.is_floating_point():
         raise GengapError(
             f"The targets are {targets.dtype} of shape {tuple(targets.shape)}. Give one whole "

@@ -1,4 +1,6 @@
 """The certificate of a run, from its stored config."""
 
+from ._copies import keep_order
+from ._saved import verify_saved
 from ._task import certificate_metrics, make_task
 from ._verify import verify_run

@@ -1,34 +1,67 @@
 """What a run's config asks to have certified, and what that costs. Verifying needs the same."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from gengap._errors import GengapError
 from gengap.data import DataModule
-from gengap.pacbayes.coding import encode_preprocessing, nats
-from gengap.pacbayes.proof import Certificate, Task
-from gengap.runs.store import OWN_DATA, stored_architecture
+from gengap.pacbayes.coding import Vocabulary, encode_preprocessing, nats
+from gengap.pacbayes.proof import Certificate, ModelFactory, Task, own_network_assumption
+from gengap.runs.store import OWN_DATA, stored_architecture, stored_model
+
+# Verifying compares assumptions word for word, so their wording is part of the format.
+_COLUMNS = "The choice of columns, and of how each is read, owes nothing to the examples."
+_READING = {
+    "csv": _COLUMNS,
+    "text": _COLUMNS,
+    "custom": "The code that loads the data, and its preprocessing, owe nothing to the examples.",
+}
 
 
 def make_task(config: Mapping[str, Any], data: DataModule) -> Task:
     """`config` is that of a record."""
-    architecture, stored = stored_architecture(config["model"]), config["data"]
-    keys = ("crop", "mean", "std", "image_size", "train_size")
-    preprocessing = encode_preprocessing(*(stored[key] for key in keys))
-    charges = {"architecture": nats(architecture.word()), "preprocessing": nats(preprocessing)}
+    if data.fitted_on_train:
+        raise GengapError(
+            "The table's scaling was fitted on the certified examples. Set data.reserve=true."
+        )
+    model, stored, options = config["model"], config["data"], config["pacbayes"]
+    bits, buffers = options.get("architecture_bits", 0), options.get("data_free_buffers", ())
     assumptions = ["gengap's code over designs owes nothing to these examples."]
+    factory: ModelFactory
+    vocabulary: Vocabulary = 1
+    if model["name"] == "custom":
+        factory = partial(stored_model, model, data.input_shape, data.num_classes)
+        charges = {"architecture": bits * math.log(2)}
+        assumptions.append(own_network_assumption(bits))
+    elif bits or buffers:
+        raise GengapError(
+            "pacbayes.architecture_bits and pacbayes.data_free_buffers are for model=custom. The "
+            "design code pays for every other model. Leave them out."
+        )
+    else:
+        architecture = stored_architecture(model)
+        factory = partial(architecture.build, data.input_shape, data.num_classes)
+        charges, vocabulary = {"architecture": nats(architecture.word())}, architecture.vocabulary
+    keys = ("crop", "mean", "std", "image_size", "train_size")
+    charges["preprocessing"] = nats(encode_preprocessing(*(stored[key] for key in keys)))
     if stored["name"] in OWN_DATA:
         assumptions.append(
             "The list of classes, and the shape and scaling of the stored inputs, owe nothing to "
             "the examples."
         )
+    if stored["name"] in _READING:
+        assumptions.append(_READING[stored["name"]])
     return Task(
-        partial(architecture.build, data.input_shape, data.num_classes),
+        factory,
         (data.train.inputs, data.train.targets),
         (data.test.inputs, data.test.targets),
         charges,
         assumptions,
-        label_noise=stored["label_noise"],
+        buffers,
+        stored["label_noise"],
+        vocabulary,
     )
 
 

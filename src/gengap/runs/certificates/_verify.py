@@ -5,17 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from gengap._errors import GengapError
-from gengap.pacbayes.proof import CERTIFICATE_FILE, Certificate, Certified, check, compare
+from gengap._targets import require_trust
+from gengap.models import Backbone
+from gengap.pacbayes.proof import Certificate, Certified, check, compare
+from gengap.runs.certificates._copies import certified_examples
 from gengap.runs.certificates._task import certificate_metrics, make_task
-from gengap.runs.store import OWN_DATA, Record, error_metrics, stored_data, stored_splits
+from gengap.runs.store import Record, error_metrics
 
 
-def verify_run(run_dir: Path, data_root: str | None = None, fresh: bool = False) -> Certified:
-    if (run_dir / CERTIFICATE_FILE).exists():
-        raise GengapError(
-            "This certificate is of a network of your own, which only your code can build. "
-            "Call gengap.verify(folder, factory, data) in Python."
-        )
+def verify_run(
+    run_dir: Path,
+    data_root: str | None = None,
+    fresh: bool = False,
+    *,
+    reader: str | None = None,
+    backbone: str | None = None,
+    trust_code: bool = False,
+) -> Certified:
+    """`data_root`, `reader` and `backbone` say where this machine's copies are."""
     record = Record.read(run_dir)
     if record.status != "finished" or record.certificate is None:
         raise GengapError(
@@ -24,28 +31,30 @@ def verify_run(run_dir: Path, data_root: str | None = None, fresh: bool = False)
     stored = Certificate.from_record(record.certificate)
     try:
         _compare_with_config(stored, record.config)
-        data = _located(record.config["data"], data_root)
-        examples = stored_data(data, record.config["seed"])
-        task, stages = make_task(record.config, examples), record.config["stages"]
+        config = record.config | {"model": _located(record.config["model"], backbone)}
+        reads_by_code = (reader or config["data"]["name"]) == "custom"
+        require_trust([config["model"], reads_by_code and config["data"]], trust_code)
+        examples = certified_examples(record, run_dir, reader, data_root)
+        task, stages = make_task(config, examples), record.config["stages"]
     except (KeyError, TypeError) as error:
         raise GengapError(f"The run's config is damaged ({error!r}). Restore it.") from error
-    compare(
-        {"provenance.data_fingerprint": record.provenance.get("data_fingerprint")},
-        {"provenance.data_fingerprint": stored_splits(data).fingerprint},
-        hint="This is not the data that was certified.",
-    )
     certified = check(stored, run_dir, task, fresh)
     # Last, so that a changed certificate is not blamed on the metrics.
     _compare_with_metrics(stored, stages, record, examples.num_classes)
     return certified
 
 
-def _located(data: dict[str, Any], data_root: str | None) -> dict[str, Any]:
-    root = data_root or (data["root"] if data["root"] and Path(data["root"]).exists() else None)
-    if data["name"] in OWN_DATA and not root:
-        raise GengapError(f"The data is not at {data['root']}. Say where it is: --data-root PATH.")
-    # A stored config is no reason to contact anybody.
-    return data | {"root": root, "download": False}
+def _located(model: dict[str, Any], backbone: str | None) -> dict[str, Any]:
+    if model["name"] != "pretrained":
+        return model
+    if backbone is None:
+        try:  # A stored config is no reason to contact anybody.
+            Backbone(model["backbone"], download=False)
+        except GengapError as error:
+            raise GengapError(
+                f"{error}\nTo fetch it or to use another copy, add --backbone NAME_OR_FOLDER."
+            ) from error
+    return model | {"backbone": backbone or model["backbone"]}
 
 
 def _compare_with_config(stored: Certificate, config: dict[str, Any]) -> None:
@@ -59,6 +68,8 @@ def _compare_with_config(stored: Certificate, config: dict[str, Any]) -> None:
         {"delta": options["delta"], "design": configured},
         hint="The certificate does not match the run's config.",
     )
+    if stored.draw is not None and stored.draw >= options["candidates"]:
+        raise GengapError("draw does not match config.pacbayes.candidates.")
     is_enough = 0 <= stored.counts.draws - options["draws"] < stored.n
     if stored.classifier == "stochastic" and not is_enough:
         raise GengapError("counts.draws does not match config.pacbayes.draws and n.")

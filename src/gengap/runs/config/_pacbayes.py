@@ -4,7 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import create_model, field_validator, model_validator
+from pydantic import NonNegativeFloat, create_model, field_validator, model_validator
 
 from gengap.pacbayes.coding import Schedule
 from gengap.pacbayes.fit import Settings
@@ -29,6 +29,8 @@ def _section_for(settings: type) -> Any:
 
 class PacBayesConfig(_section_for(Settings)):  # type: ignore[misc]
     start_from: str | None
+    architecture_bits: NonNegativeFloat = 0.0
+    data_free_buffers: tuple[str, ...] = ()
 
     @field_validator("start_from")
     @classmethod
@@ -49,7 +51,7 @@ class PacBayesConfig(_section_for(Settings)):  # type: ignore[misc]
         return self
 
     def build(self) -> Settings:
-        values = self.model_dump(exclude={"start_from"})
+        values = self.model_dump(include={field.name for field in fields(Settings)})
         for stage in ("subspace", "posterior"):
             values[stage] = Schedule(**values[stage])
         return Settings(**values)

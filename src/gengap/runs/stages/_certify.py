@@ -7,7 +7,7 @@ import torch
 from gengap._errors import GengapError
 from gengap.data import Batches, Examples
 from gengap.pacbayes.fit import Certification, Objective
-from gengap.runs.certificates import certificate_metrics, make_task
+from gengap.runs.certificates import certificate_metrics, keep_order, make_task
 from gengap.runs.stages._fit import fit
 from gengap.runs.stages._run import Run
 from gengap.runs.store import checkpoint_path, read_checkpoint
@@ -45,6 +45,7 @@ def certify(run: Run) -> None:
             certified = certification.certify(minimise, shared=True)
         if run.is_lead:
             certified.save_weights(run.folder)
+            keep_order(run.folder, run.record.config["data"])
         certificate = certified.certificate
         certificate.warn()
         run.record.certificate = certificate.to_record()
@@ -70,6 +71,6 @@ def _take_first_stage(module: ObjectiveModule, path: Path) -> None:
     if probes is None or v is None or not torch.allclose(probes, own, rtol=1e-4, atol=1e-4):
         raise GengapError(
             "The checkpoint is not that of a first stage in this subspace. Use the model, "
-            "seed, pacbayes.k and pacbayes.projector that it was trained with."
+            "seed, pacbayes.k, projector and inequality that it was trained with."
         )
     module.objective.subspace.load_state_dict({"coordinates": v})

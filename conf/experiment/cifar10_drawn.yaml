@@ -1,0 +1,23 @@
+# @package _global_
+# One deterministic linear head on one and two steps of wavelets, averaged over mirror images.
+defaults:
+  - override /data: cifar10
+  - override /model: layers
+  - override /callbacks: none
+  - override /pacbayes: drawn_head
+
+name: cifar10_drawn
+stages: [certify]
+data:
+  batch_size: 256
+model:
+  architecture: >-
+    opponent 2
+    [ phases 4 3 1 1 2 contrast 1 0.5 pool 4 0.5 power 0.5 unit
+    | channels 1 1 gabor 4 3 1 1 2 contrast 2 0.5 phases 4 3 1 1 2 pool 3 0.5 power 0.5 unit ]
+    mirror head
+trainer:
+  max_epochs: 0
+  evaluate_every: 10
+pacbayes:
+  sharpness: 12.0

@@ -1,0 +1,13 @@
+# @package _global_
+# The same, with rank-1 changes to the backbone's last block.
+defaults: [clinc_pretrained, _self_]
+
+name: clinc_lora
+model:
+  architecture: lora 1 6 0.5 unit head
+pacbayes:
+  posterior:
+    epochs: 20
+    batch_size: 64
+  rank: 0
+  candidates: 4

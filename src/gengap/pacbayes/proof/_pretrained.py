@@ -1,0 +1,117 @@
+"""Weights that were trained on other data, as a part of the prior."""
+
+import copy
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from gengap._compat import ModuleWithHiddenParts
+from gengap._errors import GengapError
+from gengap.pacbayes.proof._feature_cache import through_cache
+
+#: Each set of weights gets the prior probability 2^−32, which covers a choice among that many.
+PRETRAINED_BITS = 32
+_ADAPTABLE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The hash identifies the weights. The name says where they were loaded from."""
+
+    name: str
+    sha256: str
+
+
+class Pretrained(ModuleWithHiddenParts):
+    """A fixed copy of a module whose weights, you vouch, owe nothing to the certified examples.
+
+    A certificate of a network that holds one is labelled `pretrained`. The copy stays in eval mode,
+    and out of `parameters()` and `state_dict()`, which hold only the changes to it.
+
+    Args:
+        name: What the certificate calls the weights.
+        rank: 0 freezes the module. Above 0, a weight W becomes W + scale·BA, with B = 0 at the
+            start (LoRA; Hu et al. 2021). With None it becomes W + scale·Δ, which suits a subspace.
+        layers: How many of the last linear and convolution layers change; None for all.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        name: str,
+        *,
+        rank: int | None = 0,
+        layers: int | None = None,
+        scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        if any(weight.grad is not None for weight in module.parameters()):
+            raise GengapError(
+                f"{name} has gradients, so it was trained in this program. Load it afresh, or, if "
+                "it saw these examples, use gengap.certify_holdout on others."
+            )
+        self.name, self.scale = name, scale
+        self.hidden_parts = (copy.deepcopy(module).float().eval().requires_grad_(False),)
+        places = [
+            f"{path}.weight".lstrip(".")
+            for path, layer in self.fixed.named_modules()
+            if isinstance(layer, _ADAPTABLE)
+        ]
+        count = len(places) if layers is None else layers
+        if rank != 0 and not (1 <= count <= len(places) and (rank is None or rank > 0)):
+            raise GengapError(
+                f"Cannot change {count} layers of {name} at rank {rank}. It has {len(places)} "
+                "linear and convolution layers. Choose from 1 to that many, and a rank above 0."
+            )
+        self.places = [] if rank == 0 else places[-count:]
+        weights = map(self.fixed.get_parameter, self.places)
+        self.changes = nn.ModuleList(_Change(weight, rank) for weight in weights)
+
+    @property
+    def fixed(self) -> nn.Module:
+        return self.hidden_parts[0]
+
+    @cached_property
+    def pin(self) -> Pin:
+        """The tensors' names stay out, since libraries change them."""
+        digests = sorted(map(_digest, self.fixed.state_dict().values()))
+        return Pin(self.name, hashlib.sha256(b"".join(digests)).hexdigest())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.places:
+            return through_cache(self.fixed, inputs, lambda: self.pin.sha256)
+        weights = {
+            place: self.fixed.get_parameter(place) + self.scale * change()
+            for place, change in zip(self.places, self.changes, strict=True)
+        }
+        return functional_call(self.fixed, weights, inputs, tie_weights=False)
+
+
+def pretrained_parts(network: nn.Module) -> list[Pretrained]:
+    return [module for module in network.modules() if isinstance(module, Pretrained)]
+
+
+class _Change(nn.Module):
+    """BA, or with no rank Δ. The part that starts at zero is kept as a vector, like a bias."""
+
+    def __init__(self, weight: Tensor, rank: int | None) -> None:
+        super().__init__()
+        self.shape, fan_in = weight.shape, weight[0].numel()
+        self.up = nn.Parameter(weight.new_zeros(len(weight) * (rank or fan_in)))
+        normal = torch.randn(rank or 0, fan_in).to(weight) * math.sqrt(2 / fan_in)
+        self.down = nn.Parameter(normal) if rank else None
+
+    def forward(self) -> Tensor:
+        up = self.up.view(self.shape[0], -1)
+        return (up if self.down is None else up @ self.down).view(self.shape)
+
+
+def _digest(tensor: Tensor) -> bytes:
+    digest = hashlib.sha256(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+    digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.digest()

@@ -1,0 +1,82 @@
+"""A run's examples from any lossless copy of its data, whatever the container or the order."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gengap._errors import GengapError
+from gengap.data import HELD_OUT, DataModule, DataSplits, Examples
+from gengap.pacbayes.proof import Pair, certified_order, compare, warn_of_trusted_order, write_order
+from gengap.runs.store import OWN_DATA, Record, stored_data, stored_splits
+
+_AT_ONCE = 1000
+
+
+def keep_order(run_dir: Path, data: Mapping[str, Any]) -> None:
+    """That of the data as it was read, before a subset or label noise picked examples by place."""
+    splits = stored_splits(data)
+    parts = {"train": _whole(splits.train), "test": _whole(splits.test)}
+    if splits.test_origin == HELD_OUT:
+        parts["all"] = _whole(splits.train, splits.test)
+    write_order(run_dir, parts)
+
+
+def certified_examples(
+    record: Record, run_dir: Path, reader: str | None, root: str | None
+) -> DataModule:
+    """Read the copy at `root` with `reader`. Either is the run's own unless it is given."""
+    config, data = record.config, record.config["data"]
+    splits = stored_splits(_located(data, reader, root))
+    fingerprint = record.provenance.get("data_fingerprint")
+    if splits.fingerprint != fingerprint:
+        splits = _reordered(splits, run_dir)
+        compare(
+            {"provenance.data_fingerprint": fingerprint},
+            {"provenance.data_fingerprint": splits.fingerprint},
+            hint="This is not the data that was certified.",
+        )
+        by_place = {
+            "holding out the test set": splits.test_origin == HELD_OUT,
+            "data.train_size": data["train_size"],
+            "data.label_noise": data["label_noise"],
+            "pacbayes.prior_fraction": config["pacbayes"]["prior_fraction"],
+        }
+        if setting := next(filter(by_place.get, by_place), None):
+            warn_of_trusted_order(setting)
+    return stored_data(data, config["seed"], splits)
+
+
+def _reordered(splits: DataSplits, run_dir: Path) -> DataSplits:
+    """Examples change sides only where the copy has no test set of its own."""
+    train, test = splits.train, splits.test
+    if splits.test_origin == HELD_OUT:
+        order = certified_order(run_dir, "all", _whole(train, test))
+        both = Examples(*map(torch.cat, zip(*_whole(train, test), strict=True)))
+        train, test = both.take(order[: len(train)]), both.take(order[len(train) :])
+    else:
+        train = train.take(certified_order(run_dir, "train", _whole(train)))
+        test = test.take(certified_order(run_dir, "test", _whole(test)))
+    return replace(splits, train=train, test=test)
+
+
+def _whole(*splits: Examples) -> Iterator[Pair]:
+    """Unlike `Batches`, this gives one rank every example."""
+    for examples in splits:
+        for start in range(0, len(examples), _AT_ONCE):
+            part = examples.take(np.arange(start, min(start + _AT_ONCE, len(examples))))
+            yield part.inputs, part.targets
+
+
+def _located(data: Mapping[str, Any], reader: str | None, root: str | None) -> dict[str, Any]:
+    if reader not in (None, data["name"]):
+        data = {"name": reader, "root": None} | {k: data[k] for k in ("image_size", "batch_size")}
+    root = root or (data["root"] if data["root"] and Path(data["root"]).exists() else None)
+    if data["name"] in OWN_DATA and not root and (data["root"] or data["name"] != "custom"):
+        place = f"is not at {data['root']}" if data["root"] else "has no standard place"
+        raise GengapError(f"The data {place}. Say where it is: --data-root PATH.")
+    # A stored config is no reason to contact anybody.
+    return {**data, "root": root, "download": False}

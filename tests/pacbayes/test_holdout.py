@@ -1,0 +1,61 @@
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import gengap
+from gengap import GengapError
+from gengap.pacbayes import certify_holdout
+from tests.pacbayes.builders import QUICK, blobs
+
+INPUTS, TARGETS = DATA = blobs(500)
+
+
+def trained():
+    layer = nn.Linear(6, 3, bias=False)
+    layer.weight.data = torch.eye(3, 6)
+    return nn.Sequential(nn.BatchNorm1d(6), nn.Dropout(), layer)
+
+
+@pytest.mark.parametrize("best_of", [1, 20])
+def test_the_bound_is_clopper_and_pearsons_and_the_model_stays(best_of):
+    model = trained().double()
+    result = certify_holdout(model, TensorDataset(*DATA), delta=0.1, best_of=best_of, batch_size=77)
+    errors = int((INPUTS[:, :3].argmax(1) != TARGETS).sum())
+    expected = stats.beta.isf(0.1 / best_of, errors + 1, 500 - errors)
+    assert (result.errors, result.n) == (errors, 500)
+    assert result.error_bound == pytest.approx(expected, rel=1e-8)
+    assert str(result).startswith("With probability at least 0.9,")
+    assert model.training
+    assert not model[0].running_mean.any()
+
+
+def test_one_logit_counts_by_its_sign():
+    model = nn.Linear(6, 1)
+    errors = ((model(INPUTS)[:, 0] > 0) != (TARGETS == 1)).sum()
+    assert certify_holdout(model, (INPUTS, (TARGETS == 1).float())).errors == errors
+
+
+def test_examples_that_were_seen_or_copied_draw_a_warning():
+    assert not certify_holdout(trained(), DATA, trained_on=blobs(50, 1)).warnings
+    with pytest.warns(match="30 of the 500 held-out"):
+        result = certify_holdout(trained(), DATA, trained_on=(INPUTS[:30], TARGETS[:30]))
+    assert str(result).startswith("WARNING")
+    with pytest.warns(match="Only 500 of the 1000"):
+        certify_holdout(trained(), (INPUTS.repeat(2, 1), TARGETS.repeat(2)))
+
+
+def test_batch_statistics_and_unknown_classes_are_refused():
+    model = nn.Sequential(nn.BatchNorm1d(6, track_running_stats=False), nn.Linear(6, 3))
+    with pytest.raises(GengapError, match="other examples"):
+        certify_holdout(model, DATA)
+    with pytest.raises(GengapError, match="from 0 to 2"):
+        certify_holdout(trained(), (INPUTS, TARGETS + 1))
+
+
+def test_the_refusal_of_a_trained_model_points_here():
+    model = trained()[2]
+    for factory in (model, lambda: nn.Linear(6, 3).requires_grad_(False)):
+        with pytest.raises(GengapError, match="certify_holdout"):
+            gengap.certify(factory, DATA, QUICK)

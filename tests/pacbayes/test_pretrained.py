@@ -1,0 +1,122 @@
+import copy
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import gengap
+from gengap import GengapError
+from gengap.pacbayes import Pretrained
+from tests.bounds.reference import bound_from_terms
+from tests.pacbayes.builders import KINDS, QUICK, adam, blobs
+
+DRAWN = replace(QUICK, inequality="disintegrated", k=None, candidates=2)
+DATA = blobs(640)
+BATCHES = []
+
+
+class Encoder(nn.Sequential):
+    sign, batches_left = 1, math.inf
+
+    def __init__(self):
+        super().__init__(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Linear(6, 6))
+        for layer in (self[0], self[2]):
+            layer.weight.data, layer.bias.data = torch.eye(6) + 0.01, torch.arange(6.0) / 50
+
+    def forward(self, x):
+        if len(x) == 64:
+            if len(BATCHES) >= self.batches_left:
+                raise KeyboardInterrupt
+            BATCHES.append(x)
+        return self.sign * super().forward(x)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GENGAP_CACHE", str(tmp_path / "cache"))
+    BATCHES.clear()
+    return tmp_path / "cache"
+
+
+def on_top_of(encoder, name="encoder", **options):
+    return lambda: nn.Sequential(Pretrained(encoder, name, **options), nn.Linear(6, 3, bias=False))
+
+
+@pytest.mark.parametrize(
+    ("options", "k"), [({}, None), ({"rank": 2, "layers": 1}, None), ({"rank": None}, 40)]
+)
+def test_the_certificate_names_pins_and_pays_for_the_weights(options, k, tmp_path):
+    encoder = Encoder()
+    before = copy.deepcopy(encoder.state_dict())
+    result = gengap.certify(on_top_of(encoder, **options), DATA, replace(DRAWN, k=k))
+    c = result.certificate
+    assert (c.prior, c.vacuous) == ("pretrained", False)
+    assert c.charges["pretrained"] == pytest.approx(32 * math.log(2))
+    assert c.error_bound == pytest.approx(bound_from_terms(c.to_record()), rel=1e-8)
+    assert f"pretrained prior (encoder, SHA-256 {c.pretrained[0].sha256[:12]})" in str(result)
+    assert "pretrained weights owe nothing" in str(result)
+    assert encoder.training
+    torch.testing.assert_close(encoder.state_dict(), before)
+
+    deployed = on_top_of(Encoder(), **options)()
+    deployed.load_state_dict(result.network().state_dict())
+    assert (deployed(DATA[0]).argmax(1) != DATA[1]).sum() == c.counts.errors
+
+    result.save(tmp_path)
+    found = gengap.verify(tmp_path, on_top_of(Encoder(), "a copy", **options), DATA).certificate
+    assert (found.error_bound, found.pretrained[0].name) == (c.error_bound, "a copy")
+    encoder[1].running_mean[0] += 1e-6
+    with pytest.raises(GengapError, match="not the pretrained weights"):
+        gengap.verify(tmp_path, on_top_of(encoder, **options), DATA)
+
+
+def test_lora_starts_at_the_pretrained_network_and_adds_a_low_rank_product():
+    encoder, x = Encoder().eval(), DATA[0]
+    adapted = Pretrained(encoder, "encoder", rank=2, layers=1, scale=0.5)
+    torch.testing.assert_close(adapted(x), encoder(x))
+    up, down = adapted.parameters()
+    nn.init.normal_(up)
+    hidden = encoder[1](encoder[0](x))
+    torch.testing.assert_close(adapted(x), encoder(x) + 0.5 * hidden @ down.T @ up.view(6, 2).T)
+
+
+def test_a_prior_that_is_also_learnt_says_both():
+    result = gengap.certify(on_top_of(Encoder()), DATA, replace(KINDS["learnt prior"], k=None))
+    assert result.certificate.prior == "pretrained+learnt"
+    assert "learnt prior (the hold-out" in str(result)
+
+
+def test_weights_that_were_trained_here_and_layers_that_are_not_there_are_refused():
+    encoder = Encoder()
+    with pytest.raises(GengapError, match="It has 2 linear"):
+        Pretrained(encoder, "encoder", rank=1, layers=3)
+    encoder(DATA[0]).sum().backward()
+    with pytest.raises(GengapError, match="trained in this program"):
+        Pretrained(encoder, "encoder")
+
+
+def test_features_are_computed_once_and_survive_interruption_damage_and_edits(cache, tmp_path):
+    def certify(**attributes):
+        BATCHES.clear()
+        encoder = Encoder()
+        vars(encoder).update(attributes)
+        return gengap.certify(on_top_of(encoder), DATA, replace(DRAWN, posterior=adam(1)))
+
+    with pytest.raises(KeyboardInterrupt):
+        certify(batches_left=4)
+    resumed = certify()
+    assert len(BATCHES) == 6
+    assert (certify().certificate, len(BATCHES)) == (resumed.certificate, 0)
+
+    file = next(cache.rglob("*.npz"))
+    file.write_bytes(file.read_bytes()[:800] + bytes(100) + file.read_bytes()[900:])
+    assert (certify().certificate, len(BATCHES)) == (resumed.certificate, 1)
+
+    resumed.save(tmp_path)
+    BATCHES.clear()
+    gengap.verify(tmp_path, on_top_of(Encoder()), DATA)
+    assert len(BATCHES) == 10
+    certify(sign=-1)
+    assert len(BATCHES) == 10
