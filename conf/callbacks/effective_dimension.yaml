@@ -8,3 +8,15 @@ gamma: 1.0 # may be a list
 samples: 0 # from the ε-ball; 0 is the midpoint
 epsilon: null # null is 1/√n
 baselines: false # also computes the other capacity measures: norms, margins, sharpness
+measures: [] # further ones, each a name or {_target_: module.function}; see docs/measures.md
+# The options of fisher_spectrum, which docs/fisher.md describes. null is the default.
+layers: null # such as [model.output]; null is all that are trained
+exclude: null # such as ['*.bias']
+likelihood: null
+class_dim: null
+ignore_index: null
+dense: false # true takes the whole Fisher and not K-FAC, for small models
+tolerance: null
+draws: null # for fisher=mc
+batch_size: null
+memory_limit_gb: null

@@ -120,15 +120,6 @@ def test_measuring_leaves_the_model_and_the_random_stream(mlp, data):
     assert torch.equal(torch.get_rng_state(), stream)
 
 
-def test_norms_refuse_a_graph_that_they_cannot_see():
-    class Residual(nn.Sequential):
-        def forward(self, inputs):
-            return inputs + super().forward(inputs)
-
-    with pytest.raises(gengap.GengapError, match="Layer 1 is a Residual"):
-        measures.path_norm(nn.Sequential(nn.Linear(2, 2), Residual(nn.Linear(2, 2))), (2,))
-
-
 @pytest.mark.parametrize("measure", [measures.inverse_margin, measures.fisher_rao_norm])
 def test_a_loader_that_drops_its_last_batch_still_gives_every_example(measure):
     model = nn.Sequential(nn.Linear(4, 3))

@@ -1,23 +1,33 @@
 """Capacity measures. The effective dimension itself is `gengap.local_effective_dimension`."""
 
-from ._baselines import baseline_measures, maddox_dimension
-from ._margins import fisher_rao_norm, inverse_margin, sharpness, spectral_margin
-from ._norms import (
-    distance_from_start,
-    frobenius_norms,
-    frobenius_product,
-    path_norm,
-    spectral_product,
+from ._curvature import fisher_rao_norm
+from ._flatness import sharpness
+from ._margins import inverse_margin, spectral_margin
+from ._measure import Measure
+from ._registry import (
+    MeasureValues,
+    baseline_measures,
+    compute_measures,
+    register,
+    registered_measures,
+    select_measures,
 )
+from ._spectral import laplace_complexity, maddox_dimension
+from .norms import distance_from_start, frobenius_product, path_norm, spectral_product
 
 __all__ = [
+    "Measure",
+    "MeasureValues",
     "baseline_measures",
+    "compute_measures",
     "distance_from_start",
     "fisher_rao_norm",
     "frobenius_product",
     "inverse_margin",
+    "laplace_complexity",
     "maddox_dimension",
     "path_norm",
+    "register",
     "sharpness",
     "spectral_margin",
     "spectral_product",

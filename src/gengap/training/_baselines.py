@@ -1,5 +1,9 @@
 """The callback for the capacity measures other than the effective dimension."""
 
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import pytorch_lightning as pl
@@ -10,37 +14,42 @@ from gengap._batches import Shard
 from gengap._errors import GengapError
 from gengap._ranks import world_size
 from gengap.fisher import Spectrum
-from gengap.measures import baseline_measures, frobenius_norms
-from gengap.training._measuring import MeasuringCallback
+from gengap.measures import Measure, compute_measures, select_measures
+from gengap.measures.classifier import Stream, isolated
+from gengap.training._measuring import MeasuringCallback, network_of
 
 
 class BaselineMeasures(MeasuringCallback):
-    """Computes and logs the measures of `gengap.measures.baseline_measures` after training.
+    """Computes and logs the measures of `gengap.measures.compute_measures` after training.
 
     Args:
-        model: The attribute of the module that holds its `nn.Sequential` network.
+        model: The attribute of the module that holds its network; "" is the whole module. The
+            default is `model`, or without one the network whose Fisher is taken.
+        measures: As for `compute_measures`.
         every_n_epochs, data, options: As for `FisherSpectrum`.
 
-    `history` holds the measures of each measured epoch.
+    `history` holds the measures of each measured epoch, and `reasons` why the latest NaNs are NaN.
     """
 
     def __init__(
         self,
         *,
-        model: str = "model",
+        model: str | None = None,
+        measures: Iterable[str | Measure] | None = None,
         every_n_epochs: int | None = None,
         data: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(every_n_epochs, False, data, options)
+        self.reasons: dict[str, str] = {}
         self._model = model
+        self._measures = select_measures(measures)
         self._start: dict[str, torch.Tensor] = {}
 
     def remember_start(self, module: pl.LightningModule) -> None:
         """Take the present weights as θ₀. A fit does this itself, and checkpoints keep them."""
-        stack = self._stack(module)
-        frobenius_norms(stack)  # Refuses other kinds of network now, rather than after training.
-        self._start = {name: w.detach().cpu().clone() for name, w in stack.named_parameters()}
+        parameters = self._network(module).named_parameters()
+        self._start = {name: weight.detach().cpu().clone() for name, weight in parameters}
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if trainer.global_step == 0:
@@ -59,10 +68,12 @@ class BaselineMeasures(MeasuringCallback):
         super().load_state_dict(state_dict)
         self._start = state_dict["start"]
 
-    def _stack(self, module: pl.LightningModule) -> nn.Module:
+    def _network(self, module: pl.LightningModule) -> nn.Module:
         try:
-            return module.get_submodule(self._model)
+            return module.get_submodule("model" if self._model is None else self._model)
         except AttributeError:
+            if self._model is None:
+                return network_of(module)
             raise GengapError(
                 f"{type(module).__name__} has no network under {self._model!r}. Name the attribute "
                 "that holds it: BaselineMeasures(model='net')."
@@ -71,7 +82,36 @@ class BaselineMeasures(MeasuringCallback):
     def _use(
         self, spectrum: Spectrum, module: pl.LightningModule, shard: Shard, epoch: int
     ) -> dict[str, float]:
-        stack, seed = self._stack(module), self._options.get("seed", 0)
-        return baseline_measures(
-            stack, shard, self._start, spectrum, seed=seed, distributed=world_size() > 1
+        network = self._network(module)
+        if network is not (whole := network_of(module)):
+            _check_same_predictions(network, whole, shard)
+        result = compute_measures(
+            network,
+            shard,
+            self._start or None,
+            spectrum,
+            self._measures,
+            seed=self._options.get("seed", 0),
+            distributed=world_size() > 1,
         )
+        self.reasons = result.reasons
+        return result.values
+
+
+def _check_same_predictions(part: nn.Module, whole: nn.Module, shard: Shard) -> None:
+    """A `forward` that prepares the inputs would leave the margins of `part` silently wrong."""
+    for batch in islice(Stream(shard, distributed=False), 1):
+        predictions = []
+        for model in (part, whole):
+            with isolated(model) as network, torch.no_grad(), suppress(RuntimeError):
+                predictions.append(network(batch).log_softmax(dim=-1).flatten())
+        if len(predictions) < 2 or not _are_close(*predictions):
+            warnings.warn(
+                "The module's forward does more than call its network, so the measures on data "
+                "would see other predictions. Measure all of it: BaselineMeasures(model='').",
+                stacklevel=1,
+            )
+
+
+def _are_close(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and torch.allclose(first, second, atol=1e-4)

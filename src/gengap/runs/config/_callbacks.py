@@ -3,14 +3,29 @@
 import itertools
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from gengap.fisher import check_options
 from gengap.measures.effective_dimension import check_settings
 from gengap.runs.config._schema import Section
 
 
-class CallbackConfig(Section):
+class _FisherOptions(Section):
+    """Arguments of `fisher_spectrum`. None leaves one at its default."""
+
+    layers: str | tuple[str, ...] | None = None
+    exclude: str | tuple[str, ...] | None = None
+    likelihood: str | None = None
+    class_dim: int | None = None
+    ignore_index: int | None = None
+    dense: bool = False
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    draws: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    memory_limit_gb: PositiveFloat | None = None
+
+
+class CallbackConfig(_FisherOptions):
     fisher: str
     backend: str
     examples: PositiveInt | None
@@ -21,6 +36,7 @@ class CallbackConfig(Section):
     samples: NonNegativeInt
     epsilon: float | None
     baselines: bool
+    measures: tuple[str | dict[str, Any], ...] = ()
 
     @model_validator(mode="after")
     def _can_be_measured(self) -> Self:
@@ -28,6 +44,10 @@ class CallbackConfig(Section):
         for gamma in _listed(self.gamma):
             check_settings(None, gamma, self.samples, self.epsilon)
         return self
+
+    def fisher_options(self) -> dict[str, Any]:
+        names = {"fisher", "backend", *_FisherOptions.model_fields}
+        return self.model_dump(include=names, exclude_defaults=True)
 
     def grid(self, train_size: int) -> list[tuple[int, float]]:
         """Every pair of n and γ, checked; the first is the one that `metrics` reports."""

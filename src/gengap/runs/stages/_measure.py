@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import pytorch_lightning as pl
+from torch import Tensor
 
 from gengap._errors import GengapError
 from gengap._ranks import world_size
@@ -11,16 +12,30 @@ from gengap._seeds import derive_seed
 from gengap.bounds import effective_dimension_bound, kappa
 from gengap.data import Batches, random_subset, shard_of_examples
 from gengap.fisher import Spectrum
+from gengap.measures import compute_measures
 from gengap.measures.effective_dimension import local_effective_dimension
 from gengap.runs.config import CallbackConfig
-from gengap.runs.display import SPECTRUM_FILE, plot_spectrum
+from gengap.runs.display import plot_spectrum
+from gengap.runs.stages._chosen_measures import chosen_measures
 from gengap.runs.stages._run import Run
-from gengap.training import BaselineMeasures, FisherSpectrum, LocalEffectiveDimension
+from gengap.runs.stages._setting_names import as_settings, naming_settings
+from gengap.runs.store import SPECTRUM_FILE
+from gengap.training import FisherSpectrum, LocalEffectiveDimension
+
+
+def _naming_settings(kind: Any) -> Any:
+    """The callback, with settings in its messages also while Lightning calls it."""
+    methods = {
+        name: naming_settings()(getattr(kind, name)) for name in ("on_train_start", "measure")
+    }
+    # Under the same name, which is the callback's key in a checkpoint.
+    return type(kind.__name__, (kind,), methods)
 
 
 class Measurement:
     """The callbacks, set up from the config. Before the last epoch they take the midpoint."""
 
+    @naming_settings()
     def __init__(self, run: Run, config: CallbackConfig) -> None:
         self._run, self._config = run, config
         examples = run.data.train
@@ -33,46 +48,68 @@ class Measurement:
                 )
             examples = random_subset(examples, config.examples)
         self._data = Batches(examples, run.config.data.batch_size)
-        self._options: dict[str, Any] = {
-            "fisher": config.fisher,
-            "backend": config.backend,
-            "seed": derive_seed(run.config.seed, "fisher"),
-        }
+        self._options = config.fisher_options() | {"seed": derive_seed(run.config.seed, "fisher")}
         shared = {"every_n_epochs": config.every_n_epochs, "data": self._data, **self._options}
         n, gamma = self._grid[0]
-        self._fisher = FisherSpectrum(**shared)
-        self.callbacks = (self._fisher, LocalEffectiveDimension(n=n, gamma=gamma, **shared))
-        self._baselines = BaselineMeasures(data=self._data, **self._options)
+        self._fisher = _naming_settings(FisherSpectrum)(**shared)
+        dimension = _naming_settings(LocalEffectiveDimension)(n=n, gamma=gamma, **shared)
+        self.callbacks = (self._fisher, dimension)
+        self._measures = chosen_measures(config)
+        self._start: dict[str, Tensor] | None = None
 
     def before_training(self, module: pl.LightningModule) -> None:
-        if self._config.baselines:
-            self._baselines.remember_start(module)
+        config = self._run.record.config
+        if config.get("weights") and not config["trainer"]["max_epochs"]:
+            return  # The network was trained elsewhere, from a start that nobody knows.
+        parameters = module.get_submodule("model").named_parameters()
+        self._start = {name: weight.detach().cpu().clone() for name, weight in parameters}
         metrics = self._run.record.metrics
         if self._config.before_training and "untrained_local_ed" not in metrics:
             untrained = self._measure(module, epoch=0)
             metrics |= {f"untrained_{name}": value for name, value in untrained.items()}
 
+    @naming_settings()
     def after_training(self, module: pl.LightningModule, epoch: int) -> None:
         run, (n, gamma) = self._run, self._grid[0]
         run.record.metrics |= self._measure(module, epoch)
         spectrum = self._fisher.spectrum
-        assert spectrum is not None
         if self._config.samples:
             self._sample_ball(module)
-        if self._config.baselines:
-            with run.timed("baselines"):
-                measures = self._baselines.measure(module, epoch)
-            run.record.metrics |= {k: v if math.isfinite(v) else None for k, v in measures.items()}
+        with run.timed("baselines"):
+            self._other_measures(module, spectrum)
         run.record.effective_dimension = {
             "fisher": spectrum.fisher,
             "backend": spectrum.backend,
             "examples": spectrum.num_examples,
             "midpoint": [_midpoint(spectrum, *pair) for pair in self._grid],
-            "layer_shares": spectrum.layer_shares(n, gamma),
+            "layer_shares": None if spectrum.dense else spectrum.layer_shares(n, gamma),
+            "block_kinds": spectrum.block_kinds,
+            "skipped": list(spectrum.skipped),
         }
         if run.is_lead:
             spectrum.save(run.folder / SPECTRUM_FILE)
             plot_spectrum(spectrum, kappa(n, gamma), run.folder / "spectrum.png")
+
+    def _other_measures(self, module: pl.LightningModule, spectrum: Spectrum) -> None:
+        run = self._run
+        result = compute_measures(
+            module.get_submodule("model"),
+            shard_of_examples(self._data.examples),
+            self._start,
+            spectrum,
+            self._measures,
+            n=len(run.data.train),
+            seed=self._options["seed"],
+            distributed=world_size() > 1,
+        )
+        for measure in self._measures:
+            name, reason = measure.name, result.reasons.get(measure.name)
+            run.record.metrics[name] = result.values[name] if reason is None else None
+            run.record.measures[name] = {"label": measure.label}
+            if reason is not None:
+                run.record.measures[name]["reason"] = as_settings(reason)
+        # The sign error weighs a difference of two gaps by this.
+        run.record.metrics["test_examples"] = len(run.data.test)
 
     def _measure(self, module: pl.LightningModule, epoch: int) -> dict[str, float]:
         with self._run.timed("measure"):

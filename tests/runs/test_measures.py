@@ -1,0 +1,65 @@
+"""The measures and the Fisher's options, through the command."""
+
+import csv
+
+import pytest
+import safetensors.torch
+
+import gengap as library
+from tests.commands import TINY, record
+
+OWN = """
+from gengap import GengapError
+from gengap.measures import register
+
+@register(label="Weights & <more>")
+def largest_weight(model, power=1):
+    return max(weight.abs().max() for weight in model.parameters()) ** power
+
+def picky(n):
+    raise GengapError(f"Not with {n} examples.")
+"""
+
+
+def test_a_users_measure_is_recorded_and_ranked(gengap, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN)
+    own = "callbacks.measures=[{_target_:mine.largest_weight,power:2},{_target_:mine.picky}]"
+    gengap("-m", *TINY, "data.train_size=200", "optimizer.lr=0.01,0.5", own)
+    for run in gengap.runs():
+        weights, stored = safetensors.torch.load_file(run / "weights.safetensors"), record(run)
+        largest = max(weight.abs().max().item() for weight in weights.values())
+        assert stored["metrics"]["largest_weight"] == pytest.approx(largest**2)
+        assert stored["metrics"]["laplace_complexity"] > 0
+        assert stored["metrics"]["picky"] is None
+        assert stored["measures"]["picky"]["reason"] == "Not with 200 examples."
+    report = tmp_path / "outputs/report"
+    rows = csv.DictReader((report / "comparison.csv").read_text().splitlines())
+    assert {abs(float(row["tau"])) for row in rows if row["measure"] == "largest_weight"} == {1}
+    page = (report / "index.html").read_text()
+    assert "Weights &amp; &lt;more&gt;" in page
+    assert "Not with 200 examples." in page
+
+
+def test_the_fishers_options_are_settings(gengap):
+    options = ("callbacks.exclude=[model.hidden1,model.hidden2]", "callbacks.dense=true")
+    gengap(*TINY, *options, "callbacks.examples=5")
+    (run,) = gengap.runs()
+    spectrum = library.Spectrum.load(run / "spectrum.safetensors")
+    assert (spectrum.num_parameters, spectrum.dense) == (8 * 10, True)
+    assert "callbacks.dense=false" in record(run)["measures"]["laplace_complexity"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "advice"),
+    [
+        ("callbacks.memory_limit_gb=1e-9", "callbacks.memory_limit_gb"),
+        ("callbacks.layers=nothing callbacks.before_training=false", "in callbacks.layers names"),
+        ("callbacks.draws=3", "callbacks.fisher=mc"),
+        ("callbacks.measures=[{_target_:gengap.measures.path_norm,name:epochs}]", "another name"),
+        ("callbacks.measures=[pathnorm]", "no measure 'pathnorm'"),
+    ],
+)
+def test_messages_name_settings_and_come_before_training(gengap, overrides, advice):
+    output = gengap.fails(*TINY, *overrides.split())
+    assert advice in output
+    assert "train: epoch" not in output
