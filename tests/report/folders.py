@@ -1,7 +1,11 @@
-"""Run folders with chosen numbers in them."""
+"""Run folders with chosen numbers in them, and reading the report on them."""
 
+import csv
 import json
 import uuid
+from html.parser import HTMLParser
+
+from gengap.report import write_report
 
 
 def write_run(folder, settings=(), metrics=(), *, seed=0, status="finished", **sections):
@@ -18,3 +22,25 @@ def write_run(folder, settings=(), metrics=(), *, seed=0, status="finished", **s
     record |= {"provenance": {"data_fingerprint": "0123456789"}} | sections
     (run_dir / "result.json").write_text(json.dumps(record))
     return run_dir
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed((folder / "report/index.html").read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def report(folder, title=None):
+    return "\n".join(write_report(folder, folder / "report", title))
+
+
+def sheet(folder, name):
+    return list(csv.DictReader((folder / f"report/{name}.csv").read_text().splitlines()))

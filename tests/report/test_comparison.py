@@ -1,10 +1,12 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
-from gengap.report import compare_measures, load_runs
+from gengap import GengapError
+from gengap.report import compare_measures, load_runs, summarize
 from tests.report.folders import write_run
 
 
@@ -66,3 +68,83 @@ def test_an_undefined_tau_has_no_interval(tmp_path):
         write_run(tmp_path, {"data.label_noise": noise}, metrics, seed=seed)
     row = compared(tmp_path).loc["all", "local_ed", "generalization_gap"]
     assert row[["tau", "low", "high"]].isna().all()
+
+
+@pytest.fixture
+def table():
+    """A user's own: three factors, five seeds, and a measure that is right about one factor."""
+    generator = np.random.default_rng(0)
+    runs = pd.DataFrame(
+        itertools.product((1, 2, 3), ("adam", "sgd"), (0.0, 0.5), range(5)),
+        columns=["depth", "optimizer", "dropout", "trial"],
+    ).drop(columns="trial")
+    runs["gap"] = 0.04 * runs.depth - 0.1 * runs.dropout + generator.normal(0, 0.01, len(runs))
+    runs["mine"] = runs.depth + generator.normal(0, 1, len(runs))
+    return runs
+
+
+FACTORS = ["depth", "optimizer", "dropout"]
+
+
+def scored(table, **options):
+    return compare_measures(table, FACTORS, targets=["gap"], **options).set_index("varied")
+
+
+def test_the_granulated_tau_averages_over_slices_and_then_over_settings(table):
+    table = table[(table.depth < 3) | (table.optimizer == "sgd")]  # Slices differ in size.
+    means, expected = table.groupby(FACTORS).mean(), {}
+    for factor in FACTORS:
+        slices = [s for _, s in means.groupby([f for f in FACTORS if f != factor]) if len(s) > 1]
+        expected[factor] = np.mean([kendalltau(s.mine, s.gap).statistic for s in slices])
+    expected["all"] = np.mean(list(expected.values()))
+    assert scored(table)["granulated_tau"].to_dict() == pytest.approx(expected)
+
+
+def test_the_sign_error_follows_its_definition(table):
+    errors, dropped = [], 0
+    for (a, first), (b, second) in itertools.combinations(table.groupby(FACTORS), 2):
+        if sum(x != y for x, y in zip(a, b, strict=True)) == 1:
+            pairs = list(itertools.product(first.itertuples(), second.itertuples()))
+            chi = [max(0, 1 - 2 * np.exp(-5000 * (p.gap - q.gap) ** 2 / 2)) ** 2 for p, q in pairs]
+            weights = np.maximum(np.array(chi) - 0.5, 0)
+            wrong = [(p.mine > q.mine) != (p.gap > q.gap) for p, q in pairs]
+            if weights.any() and weights.sum() ** 2 / (weights**2).sum() >= 12:
+                errors.append(np.average(wrong, weights=weights))
+            else:
+                dropped += 1
+    row = scored(table, test_examples=5000).loc["all"]
+    assert dropped > 0 < len(errors) == row.environments
+    found = [row.sign_error, row.sign_error_p90, row.sign_error_worst]
+    assert found == pytest.approx([np.mean(errors), np.quantile(errors, 0.9), max(errors)])
+    assert row.sign_error_low < row.sign_error < row.sign_error_high
+    assert scored(table)["sign_error"].isna().all()
+
+
+def test_a_perfect_a_reversed_and_a_constant_measure(table):
+    table = table.assign(mine=table.gap, reversed=-table.gap, constant=1)
+    rows = scored(table, test_examples=5000).loc["all"]
+    assert list(rows["granulated_tau"]) == pytest.approx([1, -1, 0])
+    assert list(rows["sign_error"]) == pytest.approx([0, 1, 0.5])
+
+
+def test_any_table_is_summarized_by_its_settings(table):
+    expected = table.groupby(FACTORS)["mine"].agg(["mean", "std"]).to_numpy()
+    assert np.allclose(summarize(table, FACTORS)[["mine_mean", "mine_std"]], expected)
+
+
+def test_no_column_is_dropped_or_averaged_over_silently(table, tmp_path):
+    with pytest.raises(GengapError, match="which of its columns are the settings"):
+        summarize(table)
+    with pytest.raises(GengapError, match="same settings and the same seed"):
+        summarize(table.assign(status="finished", seed=table.index % 5))
+    with pytest.raises(GengapError, match="'width', which the table lacks"):
+        summarize(table, ["width"])
+    with pytest.raises(GengapError, match="no generalization_gap"):
+        compare_measures(table, FACTORS)
+    with pytest.warns(UserWarning, match="left out: optimizer"):
+        summarize(table, ["depth", "dropout"])
+    for width in range(3):
+        write_run(tmp_path, {"model.width": width}, {"local_ed": width, "test_error": width})
+    runs = load_runs(tmp_path).assign(added=[3, 2, 1])
+    taus = compare_measures(runs).query("varied == 'all'").set_index("measure")["tau"]
+    assert taus.to_dict() == {"local_ed": 1, "added": -1}

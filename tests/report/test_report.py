@@ -1,14 +1,12 @@
-import csv
 import shutil
 import statistics
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 
 from gengap import GengapError, bounds
-from gengap.report import group_runs, illustrate, load_runs, summarize, write_report
-from tests.report.folders import write_run
+from gengap.report import group_runs, illustrate, load_runs, summarize
+from tests.report.folders import Page, report, sheet, write_run
 
 ERRORS = {30: [0.05, 0.06, 0.10], 110: [0.02, 0.03, 0.04]}
 
@@ -21,28 +19,6 @@ def sweep(tmp_path):
             metrics |= {"local_ed": 50 * width, "local_ed_normalized": 4 * error}
             write_run(tmp_path, {"model.width": width, "optimizer.lr": 0.1}, metrics, seed=seed)
     return tmp_path
-
-
-class Page(HTMLParser):
-    def __init__(self, folder):
-        super().__init__()
-        self.tags, self.links, self.texts = set(), [], []
-        self.feed((folder / "report/index.html").read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-
-def report(folder, title=None):
-    return "\n".join(write_report(folder, folder / "report", title))
-
-
-def sheet(folder, name):
-    return list(csv.DictReader((folder / f"report/{name}.csv").read_text().splitlines()))
 
 
 def test_means_over_seeds(sweep):
@@ -105,7 +81,8 @@ def test_no_run_is_dropped_silently_or_counted_twice(sweep):
 def test_users_text_stays_text(tmp_path):
     names = ["<script>alert(1)</script>", "=1+1", r"$\nosuchsymbol$"]
     for name in names:
-        write_run(tmp_path, {"data.root": name, "data.name": "npz"}, {"test_error": 0.5})
+        settings, data = {"data.root": name, "data.name": "npz"}, {"data_fingerprint": name}
+        write_run(tmp_path, settings, {"test_error": 0.5}, provenance=data)
     write_run(tmp_path, status="failed", error="<b>@bad</b>")
     report(tmp_path, title=names[2])
     page = Page(tmp_path)
@@ -140,7 +117,13 @@ def test_the_best_certificate_pays_for_being_chosen(tmp_path):
     for seed, (prior, errors) in enumerate([("data-free", 9), ("data-free", 5), ("learnt", 1)]):
         certificate = {
             **{"format": 1, "inequality": "occam", "prior": prior, "classifier": "deterministic"},
-            **{"n": 200, "kl": 10 * np.log(2), "charges": {}, "flip_tolerance": 0},
+            **{
+                "n": 200,
+                "kl": 10 * np.log(2),
+                "charges": {},
+                "flip_tolerance": 0,
+                "label_noise": 0,
+            },
             **{"delta": 0.05, "delta_shares": {"bound": 0.05}},
             "counts": {"draws": 200, "errors": errors},
             "error_bound": bounds.occam(errors, 200, 10, 0.05),

@@ -8,6 +8,7 @@ import wandb_workspaces.workspaces as workspaces
 _TITLES = {
     "local_ed_normalized": "Local ED / d",
     "local_ed": "Local ED",
+    "laplace_complexity": "Laplace complexity",
     "test_error": "Test error",
 }
 

@@ -1,0 +1,89 @@
+"""Which runs hold the same network, so that none counts twice."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from gengap.report.analysis._settings import decisive_keys, listed, meanings
+from gengap.runs.store import Record
+
+_OWN_MEASURES = "callbacks.measures"
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    row: dict[str, Any]
+    record: Record
+    settings: dict[str, Any]
+
+    def part(self, *sections: str) -> frozenset[tuple[str, Any]]:
+        return frozenset(
+            (key, value)
+            for key, value in self.settings.items()
+            if value is not None and key.partition(".")[0] in sections
+        )
+
+    @property
+    def last_attempt(self) -> Mapping[str, Any]:
+        return (self.record.provenance.get("attempts") or [{}])[-1]
+
+
+def mark_networks(finished: Sequence[tuple[dict[str, Any], Record]]) -> None:
+    """Give each row its `network`, and the status `duplicate` if another row says all it does."""
+    rows = [row for row, _ in finished]
+    keys = decisive_keys(dict.fromkeys(key for row in rows for key in row))
+    runs = [_Run(*pair, m) for pair, m in zip(finished, meanings(rows, keys), strict=True)]
+    known: dict[Hashable, str] = {}
+    networks = defaultdict(list)
+    # Trained networks come first, and then those that were measured again.
+    for run in sorted(runs, key=lambda run: "weights_from" in run.last_attempt):
+        marks = list(_marks(run))
+        run.row["network"] = next((known[mark] for mark in marks if mark in known), run.row["run"])
+        known |= dict.fromkeys([*marks, _folder_mark(run, run.row["run"])], run.row["network"])
+        networks[run.row["network"], run.part("name", "stages", "pacbayes")].append(run)
+    for same in networks.values():
+        _keep_the_fullest(same)
+
+
+def _marks(run: _Run) -> Iterator[Hashable]:
+    """Runs that share any of these hold one network, on the same examples."""
+    sections = {key.partition(".")[0] for key in run.settings} - {"name", "callbacks"}
+    if "train" in (listed(run.settings.get("stages")) or ()):
+        sections -= {"stages", "pacbayes"}
+    yield run.row["seed"], run.part(*sections)
+    if weights := run.record.provenance.get("weights_sha256"):
+        yield weights, run.part("data", "data_fingerprint")
+    if source := run.last_attempt.get("weights_from"):
+        yield _folder_mark(run, source)
+
+
+def _folder_mark(run: _Run, folder: str) -> Hashable:
+    return PurePath(folder).name, run.row["seed"], run.part("data", "data_fingerprint", "model")
+
+
+def _keep_the_fullest(same: list[_Run]) -> None:
+    def rank(run: _Run) -> tuple[bool, bool, str]:
+        own = run.settings.get(_OWN_MEASURES) is not None
+        return own, bool(run.part("callbacks")), run.last_attempt.get("started", "")
+
+    kept: list[_Run] = []
+    for run in sorted(same, key=rank, reverse=True):
+        if (fuller := next((other for other in kept if _covers(other, run)), None)) is None:
+            kept.append(run)
+            continue
+        run.row.update(
+            {"status": "duplicate", "error": f"The same network as {fuller.row['run']}."}
+        )
+        # Equal settings on another machine or version need not have given equal weights.
+        if all(fuller.row.get(k) == run.row.get(k) for k in ("train_error", "test_error")):
+            for metric, value in run.record.metrics.items():
+                fuller.row.setdefault(metric, value)
+    for run in kept:  # Measuring again on other devices does not change how it was trained.
+        run.row.update({k: v for k, v in same[0].row.items() if k == "trainer.devices"})
+
+
+def _covers(fuller: _Run, run: _Run) -> bool:
+    ours, theirs = run.part("callbacks"), fuller.part("callbacks")
+    return not ours or ours in (theirs, {item for item in theirs if item[0] != _OWN_MEASURES})

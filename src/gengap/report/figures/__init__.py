@@ -1,0 +1,5 @@
+"""The figures that a set of runs calls for."""
+
+from ._charts import Illustration
+from ._measures import illustrate_measures
+from ._sweeps import illustrate
