@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.cluster import PROGRAMS, one_node_cluster
-from tests.commands import OWN_NETWORK, OWN_RUN, TINY, record, wait_until
+from tests.commands import OWN_NETWORK, OWN_RUN, PATIENCE, TINY, record, wait_until
 from tests.runs.watching import assert_same_result, assert_went_on_from, checkpointed, history
 
 pytestmark = pytest.mark.slow
@@ -128,10 +128,23 @@ def test_gpus_are_asked_for_in_one_way(gengap, cluster, gpus):
 
 def test_a_plain_run_works_in_an_interactive_shell_with_two_tasks(gengap, cluster):
     typed = f"{sys.executable} -m gengap {' '.join(TINY)} callbacks=none"
-    # The shell of the second task has no input, and ends at once.
-    shell = ("bash", "-c", f"[ $SLURM_PROCID = 1 ] || {typed}; true")
+    shell = ("bash", "-c", f"[ $SLURM_PROCID = 1 ] || {typed} > log 2>&1; true")
     keyboard, terminal = pty.openpty()
-    output = cluster("srun", "-n2", "--pty", *shell, stdin=terminal, cwd=gengap.folder, timeout=120)
+    srun = ("srun", "--ntasks=2", "--wait=0", "--pty")
+    cluster(*srun, *shell, stdin=terminal, cwd=gengap.folder, timeout=PATIENCE, check=True)
     for descriptor in (keyboard, terminal):
         os.close(descriptor)
+    output = (gengap.folder / "log").read_text()
     assert [record(run)["status"] for run in gengap.runs()] == ["finished"], output
+
+
+def test_a_stack_is_one_job_that_requeues_at_the_time_limit(gengap, cluster):
+    sweep = (*LONG, "trainer.max_epochs=300", "callbacks=none", "seed=0,1", "trainer.stack=2")
+    command = gengap.start(*sweep, *SLURM, **cluster.environment)
+    _, job = first_run_at_work(gengap)
+    cluster("scancel", "--signal=USR2", job, check=True)
+    assert (command.wait().code, "an array of 1" in command.output) == (0, True), command.output
+    gengap("-m", *sweep, "output_dir=uninterrupted")
+    for run, reference in zip(gengap.runs(), gengap.runs("uninterrupted"), strict=True):
+        assert record(run)["provenance"]["attempts"][1]["resumed"]
+        assert_same_result(run, reference)

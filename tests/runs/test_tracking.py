@@ -97,3 +97,13 @@ def test_no_login_stops_no_job_but_does_stop_the_dashboard(gengap, tmp_path):
 def test_offline_is_the_default(gengap, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     assert "mode: offline" in gengap("logger=wandb", "--cfg=job", "--resolve")
+
+
+@pytest.mark.slow
+def test_each_member_of_a_stack_has_its_own_run(gengap):
+    gengap("-m", *TINY, "logger=wandb", "callbacks=none", "seed=0,1", "trainer.stack=2")
+    for run in gengap.runs():
+        logged = leet("summary", *mirrors(run))
+        assert (logged["config"]["seed"], logged["exit_code"]) == (record(run)["config"]["seed"], 0)
+        loss = logged["history_keys"]["train_loss"]
+        assert (loss["count"], loss["last"]) == (3, record(run)["metrics"]["train_loss"])

@@ -16,7 +16,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 from gengap._errors import GengapError
-from gengap.cli.jobs import Batch, Notes, execute_batch, submit_and_wait
+from gengap.cli.jobs import Batch, Notes, execute_batch, plan_batches, submit_and_wait
 from gengap.cli.settings import Composer
 from gengap.runs import is_lead_task
 
@@ -57,7 +57,8 @@ class GridSweeper(Sweeper):
             launchers.append(
                 json.dumps(OmegaConf.to_container(config.hydra.launcher, resolve=True))
             )
-        for remark in composer.remarks if is_lead_task() else ():
+        batches, remarks = plan_batches(settings)
+        for remark in (*composer.remarks, *remarks) if is_lead_task() else ():
             print(remark, flush=True)
 
         notes = Notes(Path(hydra.sweep.dir).absolute())
@@ -65,7 +66,6 @@ class GridSweeper(Sweeper):
             notes.add(job, " ".join(overrides), settings[job])
         Sweep.notes = notes
         # A launcher's settings may follow a job's, as its GPUs follow trainer.devices.
-        batches = [Batch((job,)) for job in range(len(grid))]
         batches.sort(key=lambda batch: launchers.index(launchers[batch.jobs[0]]))
         groups: dict[str, dict[int, list[str]]] = {}
         for number, batch in enumerate(batches):

@@ -6,7 +6,6 @@ The job's modules are imported late: a sweep's launching process never needs tor
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +17,7 @@ from gengap.cli._summary import short_path, show_run
 from gengap.cli.jobs import _slurm
 from gengap.cli.jobs._gpus import borrow_gpus
 from gengap.cli.jobs._notes import Notes
+from gengap.cli.jobs._stacks import Batch, plan_batches
 from gengap.cli.settings import resolved
 from gengap.runs import is_lead_task
 
@@ -26,21 +26,17 @@ if TYPE_CHECKING:
     from gengap.runs.launch import Outcome
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The jobs that a launcher starts as one: a single job, or those of a stack."""
-
-    jobs: tuple[int, ...]
-    stacked: bool = False
-
-
 def run_alone(config: dict[Any, Any], weights_from: Path | None = None) -> None:
     from gengap.runs.config import RunConfig, parse
-    from gengap.runs.launch import execute
+    from gengap.runs.launch import execute, execute_stacked
     from gengap.runs.stages import Job
 
     run = parse(RunConfig, config)
-    outcome = execute(Job(run, weights_from=weights_from))
+    (batch,), remarks = plan_batches([{} if weights_from else config])
+    for remark in remarks if is_lead_task() else ():
+        print(remark, flush=True)
+    job = Job(run, weights_from=weights_from)
+    outcome = execute_stacked([job])[0] if batch.stacked else execute(job)
     if outcome.signal_number:
         print(outcome.error, file=sys.stderr)
         _slurm.act_on(outcome.signal_number)
@@ -81,7 +77,7 @@ def execute_batch(notes: Notes, batches: Sequence[Batch], _: DictConfig) -> None
 
 
 def _execute(runs: dict[int, "RunConfig"], stacked: bool, lock_dir: Path) -> dict[int, "Outcome"]:
-    from gengap.runs.launch import execute
+    from gengap.runs.launch import execute, execute_stacked
     from gengap.runs.stages import Job
 
     trainer = next(iter(runs.values())).trainer
@@ -91,4 +87,6 @@ def _execute(runs: dict[int, "RunConfig"], stacked: bool, lock_dir: Path) -> dic
         else nullcontext()
     ) as gpus:
         jobs = [Job(run, f"#{number}", gpus) for number, run in runs.items()]
-        return dict(zip(runs, map(execute, jobs), strict=True))
+        return dict(
+            zip(runs, execute_stacked(jobs) if stacked else map(execute, jobs), strict=True)
+        )

@@ -25,10 +25,10 @@ def requeue_at_time_limit() -> None:
 
 def act_on(number: int) -> None:
     """End this process for a signal that came while a run was working, now that it has saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if number == TIME_LIMIT and callable(requeue := signal.getsignal(number)):
         requeue(number, None)
         # Only other tasks get here. If they left now, srun might kill the lead before it requeues.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         time.sleep(60)
     sys.exit(128 + number)
 

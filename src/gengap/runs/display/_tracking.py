@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 class Tracker:
     """Does nothing without `config`."""
 
+    _open = 0  # The members of a stack share one wandb service.
+
     def __init__(self, config: WandbConfig | None, run_dir: Path) -> None:
         self._config = config
         self._run_dir = run_dir
@@ -52,13 +54,16 @@ class Tracker:
         self._step = self._run.step
         mode = "offline" if self._run.offline else "online"
         exit_code = 1
+        Tracker._open += 1
         try:
             yield
             self._add_results(record)
             exit_code = 0
         finally:
             self._run.finish(exit_code)
-            wandb.teardown()
+            Tracker._open -= 1
+            if not Tracker._open:
+                wandb.teardown()
         write_atomically(self._note, json.dumps(note | {"complete_in": [mode]}))
 
     def log(self, history: Sequence[Row]) -> None:
@@ -87,6 +92,7 @@ class Tracker:
             "id": run_id,
             "name": self._run_dir.name,
             "dir": self._run_dir,
+            "reinit": "create_new",
             "config": record.config,
             "settings": wandb.Settings(console="off", silent=config.mode == "offline"),
         }

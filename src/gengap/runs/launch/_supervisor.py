@@ -16,9 +16,9 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -37,7 +37,7 @@ from gengap.runs._signals import (
 )
 from gengap.runs.config import RunConfig, parse
 from gengap.runs.launch._placement import Placement, place, set_up_rank
-from gengap.runs.stages import Job, work
+from gengap.runs.stages import Job, work, work_stacked
 from gengap.runs.store import Status, close_abandoned
 
 _SECONDS_TO_STOP = 15
@@ -53,37 +53,75 @@ class Outcome:
     signal_number: int | None = None
 
 
+# A report gives the outcome of the job with this index, or for None, why a rank stopped.
+_Report = tuple[int | None, Outcome]
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    jobs: Sequence[Job]
+    stacked: bool
+    placement: Placement
+
+
 def execute(job: Job) -> Outcome:
-    config = job.config
-    placement = place(config.trainer, f"{config.run_dir.name}{job.label or ''}")
+    return _execute([job], stacked=False)[0]
+
+
+def execute_stacked(jobs: Sequence[Job]) -> list[Outcome]:
+    """The jobs must differ in nothing but their start weights, labels and batch order."""
+    return _execute(jobs, stacked=True)
+
+
+def _execute(jobs: Sequence[Job], stacked: bool) -> list[Outcome]:
+    config = jobs[0].config
+    placement = place(config.trainer, f"{config.run_dir.name}{jobs[0].label or ''}")
+    assignment = _Assignment(jobs, stacked, placement)
     if not config.trainer.in_process:
-        _prepare_children(job)
-    outcome = Outcome("failed", "Stopped by an error in the calling process.")
+        _prepare_children(jobs[0])
+    reports: list[_Report] = []
+    overall = Outcome("failed", "Stopped by an error in the calling process.")
     with _noting_signals() as received:
         try:
             if config.trainer.in_process:
-                outcome = _in_process(job, placement)
+                overall = _in_process(assignment, reports)
             else:
-                outcome = _in_children(job, placement, received)
+                overall = _in_children(assignment, reports, received)
         finally:
+            outcomes = [
+                replace(dict(reports).get(index, overall), signal_number=overall.signal_number)
+                for index in range(len(jobs))
+            ]
             if 0 in placement.ranks:
                 placement.rendezvous.file.unlink(missing_ok=True)
-                if outcome.status != "finished":
-                    close_abandoned(config.run_dir, outcome.status, outcome.error)
-    return outcome
+                for job, outcome in zip(jobs, outcomes, strict=True):
+                    _record(job, outcome)
+    return outcomes
 
 
-def _in_children(job: Job, placement: Placement, received: list[int]) -> Outcome:
+def _record(job: Job, outcome: Outcome) -> None:
+    if outcome.status != "finished":
+        close_abandoned(job.config.run_dir, outcome.status, outcome.error)
+
+
+def _in_children(assignment: _Assignment, reports: list[_Report], received: list[int]) -> Outcome:
     context = multiprocessing.get_context(_start_method())
-    reports, report_end = context.Pipe(duplex=False)
+    inbox, outbox = context.Pipe(duplex=False)
+
+    def collect() -> None:
+        while inbox.poll():
+            reports.append(inbox.recv())
+
     ranks = [
-        context.Process(target=_rank_main, args=(job, placement, rank, report_end))  # type: ignore[attr-defined]
-        for rank in placement.ranks
+        context.Process(target=_rank_main, args=(assignment, rank, outbox))  # type: ignore[attr-defined]
+        for rank in assignment.placement.ranks
     ]
-    with reports, report_end:
+    with inbox, outbox:
         for process in ranks:
             process.start()
-        return _outcome(_wait_for(ranks, received), reports, received)
+        codes = _wait_for(ranks, received, collect)
+        collect()
+    return _outcome(codes, reports, received)
 
 
 def _start_method() -> str:
@@ -104,10 +142,10 @@ def _prepare_children(job: Job) -> None:
     gc.freeze()  # Spares each job the collector's walks over torch's objects.
 
 
-def _in_process(job: Job, placement: Placement) -> Outcome:
+def _in_process(assignment: _Assignment, reports: list[_Report]) -> Outcome:
     """An unexpected error passes through, so that a debugger stops where it was raised."""
     try:
-        _work_as(job, placement, *placement.ranks)
+        _work_as(assignment.placement.ranks[0], assignment, reports.append)
     except Interrupted as interruption:
         return Outcome("interrupted", str(interruption), interruption.number)
     except GengapError as error:
@@ -132,7 +170,9 @@ def _noting_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _wait_for(ranks: Sequence[BaseProcess], received: list[int]) -> list[int]:
+def _wait_for(
+    ranks: Sequence[BaseProcess], received: list[int], meanwhile: Callable[[], None]
+) -> list[int]:
     """The exit codes of the ranks that failed; 1 for those that had to be killed here."""
     deadline, passed_on, killed = float("inf"), 0, set()
     while alive := [process for process in ranks if process.is_alive()]:
@@ -150,6 +190,7 @@ def _wait_for(ranks: Sequence[BaseProcess], received: list[int]) -> list[int]:
             killed.update(alive)
             _send(signal.SIGKILL, alive)
         wait([process.sentinel for process in alive], timeout=0.1)
+        meanwhile()
     return [1 if process in killed else process.exitcode for process in ranks if process.exitcode]
 
 
@@ -159,7 +200,7 @@ def _send(number: int, processes: Sequence[BaseProcess]) -> None:
             os.kill(process.pid, number)
 
 
-def _outcome(codes: list[int], reports: Connection, received: list[int]) -> Outcome:
+def _outcome(codes: list[int], reports: list[_Report], received: list[int]) -> Outcome:
     # The time limit outranks the SIGTERM that may follow it: the job still has to be requeued.
     number = TIME_LIMIT if TIME_LIMIT in received else next(iter(received), None)
     if not codes:
@@ -171,25 +212,41 @@ def _outcome(codes: list[int], reports: Connection, received: list[int]) -> Outc
         hint = ", perhaps for lack of memory" if cause == "SIGKILL" else ""
         return Outcome("failed", f"Killed by {cause}{hint}. Repeat the command to go on.")
     # The first report is the cause; later ones are the other ranks losing their connection.
-    return reports.recv() if reports.poll() else Outcome("failed", f"Exited with status {code}.")
+    causes = (outcome for index, outcome in reports if index is None)
+    return next(causes, Outcome("failed", f"Exited with status {code}."))
 
 
-def _rank_main(job: Job, placement: Placement, rank: int, reports: Connection) -> None:
+def _rank_main(assignment: _Assignment, rank: int, outbox: Connection) -> None:
     try:
         threading.Thread(target=_die_with_supervisor, daemon=True).start()
-        _work_as(job, placement, rank)
+        _work_as(rank, assignment, outbox.send)
     except Interrupted as interruption:
-        reports.send(Outcome("interrupted", str(interruption)))
+        outbox.send((None, Outcome("interrupted", str(interruption))))
         sys.exit(1)
     except Exception as error:
-        reports.send(Outcome("failed", _explain(error, job.config.run_dir)[:4000]))
+        outbox.send((None, _failure(error, assignment.jobs[0])))
         sys.exit(1)
 
 
-def _work_as(job: Job, placement: Placement, rank: int) -> None:
+def _work_as(rank: int, assignment: _Assignment, send: Callable[[_Report], None]) -> None:
     listen_for_signals()
     _quieten_lightning()
-    work(job, set_up_rank(job.config.trainer, placement, rank, job.gpus))
+    jobs = assignment.jobs
+    device = set_up_rank(jobs[0].config.trainer, assignment.placement, rank, jobs[0].gpus)
+
+    def report(index: int, error: Exception | None) -> None:
+        outcome = _failure(error, jobs[index]) if error else Outcome("finished")
+        _record(jobs[index], outcome)
+        send((index, outcome))
+
+    if assignment.stacked:
+        work_stacked(jobs, device, report)
+    else:
+        work(jobs[0], device)
+
+
+def _failure(error: Exception, job: Job) -> Outcome:
+    return Outcome("failed", _explain(error, job.config.run_dir)[:4000])
 
 
 def _explain(error: Exception, run_dir: Path) -> str:
