@@ -35,8 +35,8 @@ class Composer:
         settings = _plain(config)
         given = {key_of(word): word for word in overrides}
         if preset := given.get("experiment"):
-            for group in given.keys() & settings.keys() & self._choices(preset).keys():
-                if isinstance(settings[group], dict):
+            for group in given:
+                if isinstance(settings.get(group), dict) and group in self._choices(preset):
                     self._fit_to_option(settings, group, preset, given)
         return settings
 

@@ -1,4 +1,3 @@
-from ._plots import SPECTRUM_FILE as SPECTRUM_FILE
 from ._plots import plot_history as plot_history
 from ._plots import plot_spectrum as plot_spectrum
 from ._progress import EpochProgress as EpochProgress

@@ -12,7 +12,6 @@ from gengap.fisher import Spectrum
 from gengap.runs.display._style import paper_style, render
 from gengap.runs.store import Row
 
-SPECTRUM_FILE = "spectrum.safetensors"
 # Normalised eigenvalues below this are rounding noise, and add nothing to the ED for any real n.
 _FLOOR = 1e-12
 _PANELS = {

@@ -12,8 +12,8 @@ from typing import Any
 from gengap._files import write_atomically
 from gengap.fisher import Spectrum
 from gengap.runs.config import WandbConfig
-from gengap.runs.display._plots import SPECTRUM_FILE, log_histogram
-from gengap.runs.store import Record, Row, flatten
+from gengap.runs.display._plots import log_histogram
+from gengap.runs.store import SPECTRUM_FILE, Record, Row, flatten
 
 _FORMAT = 1
 
