@@ -20,3 +20,7 @@ tolerance: null
 draws: null # for fisher=mc
 batch_size: null
 memory_limit_gb: null
+diagonal_above: null
+unsupported: error # skip leaves out the parameters that cannot be measured
+logits: null
+shift_labels: null

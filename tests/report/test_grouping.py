@@ -1,6 +1,7 @@
 """Which runs are averaged, which count once, and what the reader is told."""
 
 import itertools
+import json
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ import pytest
 
 from gengap import bounds
 from gengap.report import compare_measures, load_runs, summarize
+from gengap.runs.config import RunConfig, parse
+from tests.promises.release_1.stored import FOLDER
 from tests.report.folders import Page, report, sheet, write_run
 
 MLP = {"model.name": "mlp", "model.width": 30, "model.depth": 2, "stages": ["train"]}
@@ -29,6 +32,8 @@ def counts(folder):
         ({"model.depth": 0}, {"model.depth": 0, "model.width": 60}),
         ({"trainer.accelerator": "auto"}, {"trainer.accelerator": "cpu"}),
         ({"trainer.evaluate_every": 1}, {"trainer.evaluate_every": 5}),
+        ({"data.augment": "none"}, {"data.augment": []}),
+        ({"data.augment": "crop"}, {"data.augment": ["crop"]}),
         ({"trainer.threads": None}, {"trainer.threads": 4}),
         ({"trainer.devices": 1}, {"trainer.devices": 1, "trainer.num_nodes": 1}),
         (
@@ -63,6 +68,24 @@ def test_settings_that_do_not_are_kept_apart(tmp_path, first, second):
     for seed, settings in enumerate((first, second)):
         write_run(tmp_path, MLP | settings, {"test_error": 0.1}, seed=seed)
     assert counts(tmp_path) == [1, 1]
+
+
+def test_a_released_run_shares_a_mean_with_one_of_today(tmp_path):
+    (released,) = (FOLDER / "outputs").glob("finished-*")
+    old = json.loads((released / "result.json").read_text())
+    new = old | {"config": parse(RunConfig, old["config"] | {"seed": 1}).model_dump(mode="json")}
+    assert "precision" in new["config"]["trainer"].keys() - old["config"]["trainer"].keys()
+    for name, record in {"old": old, "new": new}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "result.json").write_text(json.dumps(record))
+    assert counts(tmp_path) == [2]
+
+
+def test_a_first_stage_is_known_by_its_content(tmp_path):
+    for seed, (path, content) in enumerate([("/a", "1"), ("/copy", "1"), ("/other", "2")]):
+        taken = provenance(borrowed={"pacbayes.start_from": content})
+        write_run(tmp_path, {"pacbayes.start_from": path}, seed=seed, provenance=taken)
+    assert counts(tmp_path) == [1, 2]
 
 
 def test_a_file_is_known_by_its_content(tmp_path):

@@ -11,7 +11,7 @@ from gengap._errors import GengapError
 from gengap.bounds import certificate_warnings
 from gengap.report.analysis._columns import ABOUT
 from gengap.report.analysis._networks import mark_networks
-from gengap.report.analysis._settings import as_cell, with_defaults
+from gengap.report.analysis._settings import FILE, as_cell, with_defaults
 from gengap.runs.store import HISTORY_FILE, RECORD_FILE, Record, decisive_settings
 
 # A run counts as having fitted its training set up to this training error.
@@ -80,13 +80,19 @@ def _cells(record: Record) -> dict[str, Any]:
         "reasons": as_cell(reasons or None),
         **{key: as_cell(value) for key, value in settings.items()},
         "data_fingerprint": record.provenance.get("data_fingerprint"),
-        "inputs": as_cell(record.provenance.get("inputs") or None),
+        "inputs": as_cell(_inputs(record.provenance) or None),
     }
     if record.status == "finished":
         cells |= record.metrics
         if (train_error := record.metrics.get("train_error")) is not None:
             cells["unfit"] = train_error > FIT_ERROR
     return cells
+
+
+def _inputs(provenance: Mapping[str, Any]) -> dict[str, str]:
+    """The hashes of the user's code and files, with those of other runs' that a setting names."""
+    borrowed = provenance.get("borrowed", {})
+    return provenance.get("inputs", {}) | {FILE + k: v for k, v in borrowed.items() if "." in k}
 
 
 def _code(provenance: Mapping[str, Any]) -> str | None:

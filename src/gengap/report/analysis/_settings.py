@@ -16,9 +16,13 @@ from gengap.runs.config import RunConfig
 # These change where the numbers are computed, or which further ones are, but no number.
 _INCIDENTAL = (
     *("trainer.accelerator", "trainer.threads"),
-    *("callbacks.backend", "callbacks.batch_size", "callbacks.memory_limit_gb"),
+    *("callbacks.backend", "callbacks.batch_size"),
     *("callbacks.before_training", "callbacks.every_n_epochs", "callbacks.baselines"),
 )
+_ONE_OR_SEVERAL = (
+    *("callbacks.n", "callbacks.gamma", "callbacks.layers", "callbacks.exclude", "data.augment"),
+)
+_NO_AUGMENTATION = ("data.augment", "none")
 #: Hashes of the data, and of the user's code and weights files.
 FINGERPRINTS = ("data_fingerprint", "inputs")
 #: Among a run's `inputs`, this and a setting's key stand for the file that the setting names.
@@ -50,7 +54,8 @@ def with_defaults(
         if key not in config:
             filled |= defaults
         elif isinstance(part := config[key], Mapping):
-            named = [s for s in sections if len(sections) == 1 or part.get("name") in _names(s)]
+            named = [s for s in sections if part.get("name") in _names(s)]
+            named += [s for s in sections if not _names(s)]
             filled[key] = with_defaults(part, named[0]) if named else part
     return filled
 
@@ -115,9 +120,11 @@ def _respelt(settings: dict[str, Any], run: Mapping[str, Any]) -> dict[str, Any]
             # Naming a measure only adds its column, but a target's arguments decide its value.
             items = [item for item in items if isinstance(item, dict)]
             settings[key] = as_cell(items)
-        if items == [] and not key.startswith("model."):
+        if (items == [] and not key.startswith("model.")) or (key, value) == _NO_AUGMENTATION:
             settings[key] = None
-        elif key in ("callbacks.n", "callbacks.gamma") and items and len(items) == 1:
+        elif (
+            key in _ONE_OR_SEVERAL and items and len(items) == 1 and not isinstance(items[0], dict)
+        ):
             settings[key] = items[0]
         elif key == "model.width" and run.get("model.name", "mlp") == "mlp":
             if run.get("model.depth") == 0:

@@ -1,7 +1,7 @@
 """The `callbacks` group of the config: what is measured, and how."""
 
 import itertools
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -23,6 +23,10 @@ class _FisherOptions(Section):
     draws: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     memory_limit_gb: PositiveFloat | None = None
+    diagonal_above: PositiveInt | None = None
+    unsupported: Literal["error", "skip"] = "error"
+    logits: int | str | None = None
+    shift_labels: bool | None = None
 
 
 class CallbackConfig(_FisherOptions):

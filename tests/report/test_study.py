@@ -1,0 +1,32 @@
+"""The study's script, at toy size."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "scripts/study.py"
+# Fixing a setting leaves its sweep out, so only the depth and the dropout vary.
+TOY = """data=digits data.train_size=170 data.batch_size=32 data.label_noise=0 model.width=8
+optimizer.lr=0.05 optimizer.weight_decay=0 trainer.max_epochs=40 callbacks.examples=20
+callbacks.n=1000 callbacks.baselines=false seed=0"""
+
+
+def study(*arguments):
+    done = subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+def test_from_the_presets_to_the_pages_tables(tmp_path):
+    study("run", tmp_path / "digits", *TOY.split())
+    (tmp_path / "study.csv").write_text(text := study("table", tmp_path / "digits"))
+    table = pd.read_csv(io.StringIO(text))
+    assert table["name"].value_counts().to_dict() == {"study_conv": 5, "study_mlp": 3}
+    page = study("scores", tmp_path / "study.csv")
+    assert f"{(table['train_error'] <= 0.01).sum()} of 8 networks are fitted" in page
+    assert "| Laplace complexity |" in page
