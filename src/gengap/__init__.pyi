@@ -12,6 +12,7 @@ from .fisher import kronecker_factors as kronecker_factors
 from .measures.effective_dimension import global_effective_dimension as global_effective_dimension
 from .measures.effective_dimension import local_effective_dimension as local_effective_dimension
 from .pacbayes import certify as certify
+from .pacbayes import certify_holdout as certify_holdout
 from .pacbayes import verify as verify
 from .runs import load_run as load_run
 

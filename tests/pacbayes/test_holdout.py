@@ -5,8 +5,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import gengap
-from gengap import GengapError
-from gengap.pacbayes import certify_holdout
+from gengap import GengapError, certify_holdout
 from tests.pacbayes.builders import QUICK, blobs
 
 INPUTS, TARGETS = DATA = blobs(500)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from gengap.models import Architecture
+from gengap.runs.config._pretrained import PretrainedConfig
 from gengap.runs.config._schema import Section, TargetSection
 
 
@@ -50,6 +51,6 @@ class CustomModelConfig(TargetSection):
 
 
 ModelConfig = Annotated[
-    MLPConfig | LeNetConfig | LayersConfig | ResNetConfig | CustomModelConfig,
+    MLPConfig | LeNetConfig | LayersConfig | PretrainedConfig | ResNetConfig | CustomModelConfig,
     Field(discriminator="name"),
 ]

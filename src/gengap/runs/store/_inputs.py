@@ -49,6 +49,9 @@ def _file_digests(config: Mapping[str, Any]) -> dict[str, str]:
             "a Lightning checkpoint."
         )
     arguments = config["model"] if TARGET in config["model"] else {}
+    if config["model"]["name"] == "pretrained":  # A name that is no folder has no files.
+        files = sorted(Path(config["model"]["backbone"]).glob("*"))
+        arguments = {"backbone": {file.name: str(file) for file in files}}
     digests = {}
     for key, value in flatten({"weights": weights, "model": arguments}).items():
         with suppress(OSError, ValueError):  # Most texts are no paths, and some cannot be.

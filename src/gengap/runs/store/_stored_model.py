@@ -26,8 +26,8 @@ def stored_model(
             return MLP(math.prod(input_shape), _widths(model), num_classes, model["bias"])
         case "lenet":
             return LeNet(input_shape, num_classes)
-        case "layers":
-            return Architecture(model["architecture"]).build(input_shape, num_classes)
+        case "layers" | "pretrained":
+            return stored_architecture(model).build(input_shape, num_classes)
         case "resnet":
             return ResNet(input_shape, num_classes, **spec)
     offered = {"input_shape": input_shape, "num_classes": num_classes}
@@ -56,7 +56,8 @@ def stored_architecture(model: Mapping[str, Any]) -> Architecture:
             "Choose another model, or leave the certificate out with 'stages=[train]'."
         )
     if model["name"] != "mlp":
-        return Architecture("lenet" if model["name"] == "lenet" else model["architecture"])
+        text = "lenet" if model["name"] == "lenet" else model["architecture"]
+        return Architecture(text, backbone=model.get("backbone"))
     if model["bias"]:
         raise GengapError(
             "The design code has no MLP with biases. Set model.bias=false, or write "
