@@ -30,6 +30,13 @@ def test_the_bound_is_clopper_and_pearsons_and_the_model_stays(best_of):
     assert not model[0].running_mean.any()
 
 
+def test_a_model_is_counted_in_its_own_type():
+    model, close = trained()[2], torch.tensor([[1.001, 1, 0, 0, 0, 0]])
+    data = close, torch.tensor([0])
+    assert certify_holdout(model, data).errors == 0
+    assert certify_holdout(model.bfloat16(), data).errors == 1
+
+
 def test_one_logit_counts_by_its_sign():
     model = nn.Linear(6, 1)
     errors = ((model(INPUTS)[:, 0] > 0) != (TARGETS == 1)).sum()

@@ -190,7 +190,7 @@ def test_copied_rows_are_warned_of_and_refuted_by_the_command_and_the_verifier(g
     (run,) = gengap.runs()
     certificate = record(run)["certificate"]
     assert (certificate["distinct_examples"], certificate["refuted"]) == (50, True)
-    checked = verify(gengap, run)
+    checked = rejected(gengap, run)
     assert "Verified" not in checked
     for text in (output, checked):
         assert text.index("REFUTES") < text.index("Only 50 of the 2000") < text.index("With prob")

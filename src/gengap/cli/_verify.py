@@ -1,6 +1,7 @@
 """`gengap-verify`: check a run's certificate from scratch."""
 
 import argparse
+import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,13 +50,16 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.export and len(arguments.run_dirs) > 1:
         raise GengapError("--export writes one network. Name one run.")
+    refuted = []
     for run_dir in arguments.run_dirs:
         if len(arguments.run_dirs) > 1:
             print(f"\n{run_dir}:", flush=True)
-        _verify(run_dir, arguments)
+        refuted.append(_verify(run_dir, arguments).certificate.refuted)
+    if any(refuted):
+        sys.exit(2)
 
 
-def _verify(run_dir: Path, arguments: argparse.Namespace) -> None:
+def _verify(run_dir: Path, arguments: argparse.Namespace) -> "Certified":
     # Only now, so that --help need not wait for torch.
     from gengap.pacbayes.proof import pack
 
@@ -74,6 +78,7 @@ def _verify(run_dir: Path, arguments: argparse.Namespace) -> None:
             print(f"WARNING: {warning}")
     if arguments.export:
         write_atomically(arguments.export, pack(certified.network().state_dict()))
+    return certified
 
 
 def _check(run_dir: Path, arguments: argparse.Namespace) -> "Certified":

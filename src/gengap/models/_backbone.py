@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,10 @@ class _TextEncoder(nn.Module):
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         if getattr(self.model, "pooler", None):
             self.model.pooler = None
-        self.tokenizer = tokenizer
+        longest = min(
+            tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512)
+        )
+        self.tokenize = partial(tokenizer, truncation=True, max_length=longest)
         # As a buffer, so that a certificate pins it together with the weights.
         vocabulary = json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()
         self.register_buffer("vocabulary", torch.tensor(list(hashlib.sha256(vocabulary).digest())))
@@ -54,7 +58,7 @@ class _TextEncoder(nn.Module):
             raise GengapError("This backbone reads texts, as rows of UTF-8 bytes. Use data=text.")
         texts = [bytes(row).rstrip(b"\0").decode() for row in x.byte().tolist()]
         # Token 0 stands in for an empty text, and pads on the right, where the mask hides it.
-        rows = [row or [0] for row in self.tokenizer(texts, truncation=True)["input_ids"]]
+        rows = [row or [0] for row in self.tokenize(texts)["input_ids"]]
         lengths = torch.tensor([len(row) for row in rows], device=x.device)[:, None]
         longest = max(map(len, rows))
         tokens = torch.tensor([row + [0] * (longest - len(row)) for row in rows], device=x.device)
@@ -96,7 +100,7 @@ def _load(name: str, download: bool) -> nn.Module:
                 return _encoder(name, local_files_only=local, trust_remote_code=False)
         except ImportError as error:
             raise GengapError(
-                f"A backbone needs more packages ({error}). Run: pip install 'gengap[pretrained]'"
+                f"A backbone needs more packages ({error}). Run: pip install transformers timm"
             ) from error
         except GengapError:
             raise

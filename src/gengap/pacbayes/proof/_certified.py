@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gengap._errors import GengapError
 from gengap._files import write_atomically
 from gengap._seeds import stable_generator
-from gengap.pacbayes.proof._arithmetic import full_precision
+from gengap.pacbayes.proof._arithmetic import full_precision, in_float32
 from gengap.pacbayes.proof._certificate import Certificate
 from gengap.pacbayes.proof._claim import Claim
 from gengap.pacbayes.proof._order import write_order
@@ -44,7 +44,10 @@ class Certified:
         """The deterministic network; or the one at a posterior's mean, which is not certified."""
         classifier = self._claim.classifier
         device = classifier.subspace.device
-        return classifier.subspace.network(classifier.mean.to(device), classifier.scales.to(device))
+        with in_float32():
+            return classifier.subspace.network(
+                classifier.mean.to(device), classifier.scales.to(device)
+            )
 
     def save(self, folder: str | Path) -> None:
         """Write all that `gengap.verify` needs, apart from the factory and the data."""

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -88,18 +89,24 @@ def certify_holdout(
 
 
 def _count_errors(model: nn.Module, inputs: Tensor, targets: Tensor, batch_size: int) -> int:
-    model = copy.deepcopy(model).eval()
-    like = next((w for w in model.parameters() if w.is_floating_point()), torch.zeros(()))
-
-    def classify(batch: Tensor) -> Tensor:
-        dtype = like.dtype if batch.is_floating_point() else batch.dtype
-        output = model(batch.to(like.device, dtype, copy=True))
-        return class_scores(output["logits"] if isinstance(output, Mapping) else output, len(batch))
-
-    errors = 0
-    with full_precision(like.device), progress_bar("Counting", len(targets)) as advance:
-        check_targets(targets, check_independent_outputs(classify, some_of(inputs)))
+    device, errors = _typical_weight(model).device, 0
+    with full_precision(device), progress_bar("Counting", len(targets)) as advance:
+        # In float32, since coarser rounding would look like a dependence on the batch.
+        check = partial(_classify, copy.deepcopy(model).float().eval())
+        check_targets(targets, check_independent_outputs(check, some_of(inputs)))
+        model = copy.deepcopy(model).eval()
         for batch, truth in zip(inputs.split(batch_size), targets.split(batch_size), strict=True):
-            errors += int(count_wrong(classify(batch), truth.to(like.device)))
+            errors += int(count_wrong(_classify(model, batch), truth.to(device)))
             advance(len(batch))
     return errors
+
+
+def _classify(model: nn.Module, batch: Tensor) -> Tensor:
+    weight = _typical_weight(model)
+    dtype = weight.dtype if batch.is_floating_point() else batch.dtype
+    output = model(batch.to(weight.device, dtype, copy=True))
+    return class_scores(output["logits"] if isinstance(output, Mapping) else output, len(batch))
+
+
+def _typical_weight(model: nn.Module) -> Tensor:
+    return next((w for w in model.parameters() if w.is_floating_point()), torch.zeros(()))

@@ -30,6 +30,8 @@ def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
         torch.default_generator.manual_seed(derive_seed(seed, *purpose))
         if devices:
             torch.cuda.manual_seed_all(derive_seed(seed, *purpose))
+        if torch.backends.mps.is_available():
+            torch.mps.manual_seed(derive_seed(seed, *purpose))
         yield
 
 

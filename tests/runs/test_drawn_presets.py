@@ -1,0 +1,60 @@
+"""Each preset for a drawn network runs and verifies, on a few random examples of its shape."""
+
+import numpy as np
+import pytest
+
+from gengap import GengapError
+from gengap.models import Backbone
+from tests.commands import record
+
+pytestmark = pytest.mark.slow
+
+GREY, COLOUR = (1, 28, 28), (3, 32, 32)
+DINO, MINILM = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
+PRESETS = {
+    "mnist_drawn": (GREY, None),
+    "mnist_lenet_drawn": (GREY, None),
+    "fashion_drawn": (GREY, None),
+    "fashion_pixels_drawn": (GREY, None),
+    "cifar10_drawn": (COLOUR, None),
+    "cifar10_pixels_drawn": (COLOUR, None),
+    "cifar10_pretrained": (COLOUR, DINO),
+    "cifar100_pretrained": (COLOUR, DINO),
+    "clinc_pretrained": (None, MINILM),
+    "clinc_lora": (None, MINILM),
+}
+
+
+def write_data(folder, shape):
+    if shape is None:
+        rows = (f"wake me at {number},{'ab'[number % 2]}" for number in range(10))
+        (folder / "texts.csv").write_text("\n".join(["text,domain", *rows]))
+        return ["data.root=texts.csv"]
+    images = np.random.RandomState(0).randint(256, size=(10, *shape), dtype=np.uint8)
+    labels = np.arange(10) % 2
+    np.savez(
+        folder / "d.npz",
+        x_train=images[:6],
+        y_train=labels[:6],
+        x_test=images[6:],
+        y_test=labels[6:],
+    )
+    return ["data=npz", "data.root=d.npz"]
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_gives_a_deterministic_certificate(gengap, tmp_path, name):
+    shape, backbone = PRESETS[name]
+    if backbone:
+        try:
+            Backbone(backbone)
+        except GengapError as error:
+            pytest.skip(str(error))
+    short = ("pacbayes.posterior.epochs=2", "pacbayes.candidates=2")
+    cache = str(tmp_path / "cache")
+    gengap(f"experiment={name}", *write_data(tmp_path, shape), *short, GENGAP_CACHE=cache)
+    (run,) = gengap.runs()
+    certificate = record(run)["certificate"]
+    assert (certificate["classifier"], certificate["delta"]) == ("deterministic", 0.05)
+    assert certificate["prior"] == ("pretrained" if backbone else "data-free")
+    assert "Verified." in gengap(run, command="gengap-verify")
