@@ -55,7 +55,8 @@ def _reordered(splits: DataSplits, run_dir: Path) -> DataSplits:
     train, test = splits.train, splits.test
     if splits.test_origin == HELD_OUT:
         order = certified_order(run_dir, "all", _whole(train, test))
-        both = Examples(*map(torch.cat, zip(*_whole(train, test), strict=True)))
+        inputs, targets = zip(*_whole(train, test), strict=True)
+        both = Examples(torch.cat(inputs), torch.cat(targets))
         train, test = both.take(order[: len(train)]), both.take(order[len(train) :])
     else:
         train = train.take(certified_order(run_dir, "train", _whole(train)))

@@ -1,0 +1,21 @@
+# @package _global_
+# An MLP on the digits with a stochastic certificate: the demo for commands that set `model` or
+# `optimizer`.
+defaults:
+  - override /pacbayes: default
+
+name: demo
+stages: [train, certify]
+model:
+  width: 32
+trainer:
+  max_epochs: 60
+pacbayes:
+  k: 500
+  subspace:
+    epochs: 5
+  posterior:
+    epochs: 20
+    batch_size: 128
+  rank: 64
+  draws: 50000
