@@ -1,8 +1,6 @@
 """Lightning comes as `pytorch_lightning` and as `lightning.pytorch`. The callbacks serve both."""
 
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+import sys
 
 import pytorch_lightning as pl
 from torch import nn
@@ -10,11 +8,15 @@ from torch import nn
 from gengap._errors import GengapError
 
 _PACKAGES = ("pytorch_lightning", "lightning")
-_other: Any = import_module("lightning.pytorch").Callback if find_spec("lightning") else object
 
 
-class Callback(pl.Callback, _other):
+class Callback(pl.Callback):
     """A callback in the eyes of either package's Trainer."""
+
+    def __init__(self) -> None:
+        # Not imported here, since that would redirect pytorch_lightning's log for its users.
+        if other := sys.modules.get("lightning.pytorch"):
+            Callback.__bases__ = (pl.Callback, other.Callback)
 
 
 def network_of(module: pl.LightningModule) -> nn.Module:

@@ -45,6 +45,7 @@ class MeasuringCallback(Callback):
     def __init__(
         self, every_n_epochs: int | None, before_training: bool, data: Any, options: dict[str, Any]
     ) -> None:
+        super().__init__()
         if every_n_epochs is not None and every_n_epochs < 1:
             raise GengapError(
                 f"every_n_epochs is {every_n_epochs}. Choose 1 or more, or None to measure only "
