@@ -1,7 +1,7 @@
 # @package _global_
 # The convolutional network at the centre of the study of measures.
 defaults:
-  - mlp
+  - /experiment/study/mlp
   - override /model: resnet
   - _self_
 

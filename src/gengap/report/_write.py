@@ -16,7 +16,7 @@ from gengap.report.analysis import Group
 from gengap.report.figures import Illustration, illustrate, illustrate_measures
 from gengap.runs.display import paper_style, render
 
-_PAGE_WIDTH = 150  # characters of a table in a window of 1300 pixels
+_PAGE_WIDTH = 140  # characters of a table in a window of 1300 pixels
 _PIXELS_PER_INCH = 140
 
 

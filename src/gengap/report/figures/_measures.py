@@ -32,7 +32,8 @@ def illustrate_measures(
         f"Each measure against the generalization gap ({pool.name}). A point is a run; τ ranks the "
         "means over seeds."
     )
-    yield Illustration(f"{stem}-scatter", caption, _scatter(pool, taus[order], labels))
+    if taus.notna().any():  # A measure that never changes has no τ, and no panel.
+        yield Illustration(f"{stem}-scatter", caption, _scatter(pool, taus[order].dropna(), labels))
     for score, (name, _, _, best) in _SCORES.items():
         if rows[score].notna().any():
             caption = (
@@ -60,8 +61,8 @@ def _scatter(pool: Pool, taus: pd.Series, labels: Mapping[str, str]) -> Figure:
             axes.xaxis.set_major_locator(MaxNLocator(3))
             axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-3, 4))
             axes.xaxis.get_offset_text().set_size(7)
-        axes.set_xlabel(charts.plain(textwrap.fill(labels[measure], 20)), size=8)
-        axes.set_title("" if np.isnan(tau) else f"τ = {tau:+.2f}", size=8)
+        score = f"τ = {tau:+.2f}".replace("-", "−")
+        axes.set_xlabel(charts.plain(f"{textwrap.fill(labels[measure], 22)}\n{score}"), size=8)
         axes.tick_params(labelsize=7)
     figure.supylabel(labels[_GAP], size="medium")
     if len(experiments) > 1:

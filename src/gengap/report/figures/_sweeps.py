@@ -17,9 +17,10 @@ from gengap.report.figures import _charts as charts
 from gengap.report.figures._charts import Illustration
 from gengap.report.figures._trainings import illustrate_trainings
 
+_CONTROL = "untrained_local_ed_normalized"
 _PANELS = (
     *("generalization_gap", "test_error", "laplace_complexity"),
-    *("local_ed_normalized", "untrained_local_ed_normalized", "local_ed", "error_bound"),
+    *("local_ed_normalized", _CONTROL, "local_ed", "error_bound"),
 )
 _STYLES = (("o", "-"), ("s", "--"), ("^", ":"), ("D", "-."))
 _DODGE = 12  # points, over which the series are spread so that their error bars stand apart
@@ -76,12 +77,16 @@ def _figure(
             axes.set_xlim(-0.5, len(names) - 0.5)
         else:
             charts.scale_x(axes, list(x.values()))
-        spread = min(_DODGE, 3 * (len(all_series) - 1))
-        shifts = np.linspace(-spread / 2, spread / 2, len(all_series))
-        for series, look, shift in zip(all_series, looks, shifts, strict=True):
+        shown = list(zip(all_series, looks, strict=True))
+        curves = {tuple((x[g], g.mean(metric)) for g in series) for series in all_series}
+        if metric == _CONTROL and len(curves) == 1 < len(all_series):
+            shown = [(all_series[0], {"color": "0.3", "marker": "o"})]  # It is the same for all.
+        spread = min(_DODGE, 3 * (len(shown) - 1)) * (2 if 0 < len(names) < 4 else 1)
+        shifts = np.linspace(-spread / 2, spread / 2, len(shown))
+        for (series, look), shift in zip(shown, shifts, strict=True):
             points = {group: x[group] for group in sorted(series, key=x.__getitem__)}
             look = look | ({"linestyle": ""} if names else {})
-            _draw(axes, points, metric, look, shift, mark_unfit=is_measured)
+            _draw(axes, points, metric, look, shift, mark_unfit=is_measured and metric != _CONTROL)
             if metric == "error_bound":
                 faint = look | {"marker": "x", "alpha": 0.5}
                 _draw(axes, points, "stochastic_test_error", faint, shift, mark_unfit=False)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from gengap.bounds import round_up
-from gengap.report.analysis import Group, Wording, split_by, swept_settings
+from gengap.report.analysis import Group, Wording, split_by, swept_settings, tied_to
 from gengap.report.tables._table import Table
 
 _METRICS = {
@@ -22,7 +22,7 @@ _METRICS = {
 
 def means_tables(groups: Sequence[Group], labels: Mapping[str, str]) -> Iterator[Table]:
     for experiment in split_by(groups, ["name"]):
-        keys, wording = swept_settings(experiment), Wording(experiment)
+        keys, wording = _leading_settings(experiment), Wording(experiment)
         metrics = [metric for metric in _METRICS if any(group.has(metric) for group in experiment)]
         rows = [
             [
@@ -35,6 +35,17 @@ def means_tables(groups: Sequence[Group], labels: Mapping[str, str]) -> Iterator
         note = "Mean ± standard deviation over seeds. Unfit runs kept a training error above 1%."
         header = [*map(wording.label, keys), "Seeds", *(labels[metric] for metric in metrics)]
         yield Table(str(experiment[0].settings.get("name")), note, header, rows, len(keys))
+
+
+def _leading_settings(experiment: Sequence[Group]) -> list[str]:
+    """Without those that only some groups have, such as SGD's momentum."""
+    keys = swept_settings(experiment)
+    for key in keys.copy():
+        others = [other for other in keys if other != key]
+        is_partial = len({group.settings[key] for group in experiment} - {None}) == 1
+        follows = any(key in tied_to(experiment, other) for other in others)
+        keys = others if is_partial and follows else keys
+    return keys
 
 
 def _seeds(group: Group) -> str:
