@@ -31,6 +31,12 @@ def test_a_module_keeps_its_tensors_and_children_where_we_look():
     assert getattr(torch.compile(layer), compat.COMPILED_CHILD) is layer
 
 
+def test_a_view_knows_its_base():
+    matrix = torch.ones(2, 3)
+    assert compat.view_base(matrix.T) is matrix
+    assert compat.view_base(matrix) is None
+
+
 def test_every_kind_of_hook_is_seen():
     layer = nn.Linear(2, 2)
     for kind in ("forward", "forward_pre", "full_backward", "full_backward_pre"):

@@ -50,8 +50,13 @@ def has_global_hooks() -> bool:
     return any(getattr(nn.modules.module, f"_global{kind}") for kind in ALL_HOOKS)
 
 
+def view_base(tensor: Tensor) -> Tensor | None:
+    """The tensor of which `tensor` is a view, if it is one."""
+    return tensor._base
+
+
 def is_view(tensor: Tensor) -> bool:
-    return tensor._base is not None
+    return view_base(tensor) is not None
 
 
 def compiler_is_loaded() -> bool:

@@ -69,6 +69,25 @@ def dense_fisher(model, examples, likelihood="categorical", empirical=False):
     return torch.stack(rows).T @ torch.stack(rows) / len(examples)
 
 
+def score_gradients(model, examples):
+    """For each trainable parameter, gradients g whose Σ ggᵀ is its block of the true Fisher."""
+    model = copy.deepcopy(model).double().eval()
+    named = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    rows = [
+        torch.autograd.grad(score, [*named.values()], retain_graph=True, materialize_grads=True)
+        for example in examples
+        for score in _scores(model, example, "categorical", empirical=False)
+    ]
+    columns = zip(named, zip(*rows, strict=True), strict=True)
+    return {name: torch.stack(column) / len(examples) ** 0.5 for name, column in columns}
+
+
+def true_blocks(model, examples):
+    gradients = score_gradients(model, examples)
+    flat = {name: rows.reshape(len(rows), -1) for name, rows in gradients.items()}
+    return {name: rows.T @ rows for name, rows in flat.items()}
+
+
 def dense_eigenvalues(*args, **kwargs):
     return torch.linalg.eigvalsh(dense_fisher(*args, **kwargs)).flip(0)
 

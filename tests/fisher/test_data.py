@@ -63,6 +63,8 @@ FORMS = {
         TensorDataset(x, y), None, sampler=BatchSampler(SequentialSampler(x), 4, True)
     ),
     "distributed sampler": padded_shard,
+    "a third item": lambda x, y: DataLoader(TensorDataset(x, y, torch.arange(SIZE)), 4),
+    "one batch with a third item": lambda x, y: (x, y, torch.arange(SIZE)),
     "dict": lambda x, y: {"input": x, "labels": y, "index": torch.arange(SIZE)},
     "dicts with file names": lambda x, y: [
         {"image": a, "label": b, "file": ["name"] * len(a)} for a, b in pieces(x, y)
@@ -96,6 +98,25 @@ def test_several_inputs_go_by_position_or_by_name():
         assert_spectrum(fisher_spectrum(TwoInputs(inner), (inputs, y), batch_size=4), expected)
     with pytest.raises(GengapError, match=r"holds \['scale'\].*lacks \['gain'\]"):
         fisher_spectrum(TwoInputs(inner), ({"left": left, "right": right, "scale": left}, y))
+
+
+@pytest.mark.parametrize("form", [TensorDataset, lambda x: DataLoader(x, 4), lambda x: (x,)])
+def test_the_exact_fisher_needs_no_targets(form):
+    model, (x, y) = mlp(3, 4, 3).double(), labelled(SIZE, 3)
+    spectrum = fisher_spectrum(model, form(x), likelihood="categorical")
+    assert_spectrum(spectrum, kfac_eigenvalues(model, examples_of(x, y)))
+
+
+def test_the_signature_tells_a_second_input_from_a_third_item():
+    class Pair(TwoInputs):
+        def forward(self, left, right):
+            return super().forward(left, right)
+
+    inner, (x, y) = mlp(3, 4, 3).double(), labelled(SIZE, 3)
+    data = TensorDataset(x[:, :1], x[:, 1:], y)
+    assert_spectrum(fisher_spectrum(Pair(inner), data), kfac_eigenvalues(inner, examples_of(x, y)))
+    with pytest.raises(GengapError, match=r"3 items.*\(\(x1, x2\), targets\)"):
+        fisher_spectrum(TwoInputs(inner), data)
 
 
 class OwnBatches(BatchSampler):

@@ -1,5 +1,7 @@
 """Every kind of output, and the choice of directions."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -50,6 +52,22 @@ def test_the_form_of_token_logits_changes_nothing(wrap):
     model = Custom(lambda m, x: wrap(m.inner(x)), inner=inner)
     expected = kfac_eigenvalues(inner, examples_of(*data))
     assert_spectrum(fisher_spectrum(model, data, tolerance=0), expected)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "logits"),
+    [
+        (lambda x: (x.tanh(), x), 1),
+        (lambda x: {"scores": x, "logits": x.tanh()}, "scores"),
+        (lambda x: SimpleNamespace(scores=x), "scores"),
+        (lambda x: [[x], None], lambda output: output[0][0]),
+    ],
+)
+def test_the_logits_can_be_picked_from_any_output(wrap, logits):
+    inner, data = mlp(2, 4, 3).double(), labelled(6, 2)
+    model = Custom(lambda m, x: wrap(m.inner(x)), inner=inner)
+    expected = kfac_eigenvalues(inner, examples_of(*data))
+    assert_spectrum(fisher_spectrum(model, data, logits=logits), expected)
 
 
 def test_segmentation_with_a_class_for_each_pixel():

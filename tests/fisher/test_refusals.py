@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from gengap import GengapError, fisher_spectrum
+from gengap import GengapError, Spectrum, fisher_spectrum, local_effective_dimension
 from tests.fisher.builders import Custom, labelled, mlp
 from tests.fisher.reference import examples_of, kfac_eigenvalues
 
@@ -26,34 +26,13 @@ def frozen(value):
     return nn.Parameter(torch.tensor(value), requires_grad=False)
 
 
-def tied_embedding():
-    model = around(lambda m, x: m.out(m.a(x.argmax(1))), a=nn.Embedding(4, 2), out=nn.Linear(2, 4))
-    model.out.weight = model.a.weight
-    return model
-
-
 def with_hidden_reference():
     layer = nn.Linear(4, 4)
     return around(lambda m, x: m.a(x) * m.kept[0].sum(), a=layer, kept=[layer.weight])
 
 
 UNCOVERED = {
-    "bare": (lambda: around(lambda m, x: x * m.gain, gain=nn.Parameter(torch.ones(4))), ["gain"]),
-    "no rule": (lambda: through(nn.PReLU()), ["a.weight"]),
-    "recurrent": (
-        lambda: around(lambda m, x: m.a(x[None])[0][0], a=nn.RNN(4, 4, bias=False)),
-        ["a.weight_hh_l0", "a.weight_ih_l0"],
-    ),
-    "also used outside its layer": (
-        lambda: around(lambda m, x: F.linear(m.a(x), m.a.weight.T), a=nn.Linear(4, 4)),
-        ["a.weight"],
-    ),
     "also kept in a list": (with_hidden_reference, ["a.weight"]),
-    "parametrized": (
-        lambda: through(nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4))),
-        ["a.parametrizations.weight.original"],
-    ),
-    "tied to an embedding": (tied_embedding, ["a.weight"]),
     "unused": (
         lambda: around(lambda m, x: x, spare=nn.Linear(2, 2)),
         ["spare.bias", "spare.weight"],
@@ -74,6 +53,48 @@ def test_the_error_names_the_parameters_and_its_remedy_works(name):
     assert ast.literal_eval(re.search(r"exclude=(\[.*?\])", str(error.value))[1]) == names
     rest = sum(p.numel() for key, p in model.named_parameters() if key not in names)
     assert fisher_spectrum(model, data, exclude=names).num_parameters == rest
+
+
+@pytest.mark.parametrize("name", UNCOVERED)
+def test_skipping_measures_the_rest_and_lists_what_it_left_out(name, tmp_path):
+    make, names = UNCOVERED[name]
+    model, data = make().double(), labelled(8, 4)
+    fisher_spectrum(model, data, unsupported="skip").save(tmp_path / "file")
+    spectrum = Spectrum.load(tmp_path / "file")
+    assert sorted(spectrum.skipped) == names
+    expected = fisher_spectrum(model, data, exclude=names).eigenvalues()
+    torch.testing.assert_close(spectrum.eigenvalues(), expected)
+
+
+def test_skipped_parameters_stay_out_of_the_ball():
+    make, names = UNCOVERED["detached"]
+    problem = make().double(), labelled(200, 4)
+    spectrum = fisher_spectrum(*problem, unsupported="skip")
+    skipping = local_effective_dimension(*problem, samples=2, spectrum=spectrum, unsupported="skip")
+    excluding = local_effective_dimension(*problem, samples=2, exclude=names)
+    assert skipping.value == pytest.approx(excluding.value, rel=1e-12)
+
+
+def test_a_layer_whose_use_changes_on_later_examples_is_named():
+    model = around(lambda m, x: m.a(x) * (m.a.bias if x.max() > 50 else 1), a=nn.Linear(4, 4))
+    inputs, targets = labelled(12, 4)
+    inputs[-1] = 100
+    with pytest.raises(GengapError, match=r"later ones.*exclude=\['a.bias'\]"):
+        fisher_spectrum(model, (inputs, targets), batch_size=6)
+    spectrum = fisher_spectrum(model, (inputs, targets), batch_size=6, unsupported="skip")
+    assert (spectrum.skipped, spectrum.num_parameters) == (("a.bias",), 31)
+
+
+def test_a_small_parameter_that_is_never_read_has_a_block_of_zeros():
+    inner, data, token = mlp(4, 30, 4), labelled(8, 4), nn.Parameter(torch.ones(2))
+    model = around(lambda m, x: m.inner(x), inner=inner, token=token).double()
+    spectrum = fisher_spectrum(model, data)
+    assert spectrum.block_kinds["token"] == "unused"
+    rest = fisher_spectrum(model, data, exclude="token").eigenvalues()
+    torch.testing.assert_close(spectrum.eigenvalues(), F.pad(rest, (0, 2)))
+    model.function = lambda m, x: m.head(m.inner(x) * m.token.detach().sum())
+    with pytest.raises(GengapError, match="No gradient reaches token"):
+        fisher_spectrum(model, data)
 
 
 @pytest.mark.parametrize("name", ["also kept in a list", "unused", "detached"])
@@ -116,14 +137,16 @@ def test_backpack_refuses_a_graph_that_it_cannot_follow(model, message):
         fisher_spectrum(model(), labelled(8, 4), backend="backpack")
 
 
-@pytest.mark.parametrize("backend", ["native", "backpack"])
-def test_a_huge_output_layer_is_refused_at_once(backend):
+@pytest.mark.parametrize(
+    ("backend", "options"), [("native", {"diagonal_above": 60_000}), ("backpack", {})]
+)
+def test_a_huge_whole_factor_is_refused_at_once(backend, options):
     model, (inputs, targets) = mlp(4, 2, 50_000), labelled(100, 4)
     batches = iter([(inputs, targets)] * 50)
     with pytest.raises(
         GengapError, match=r"50,000×50,000 \(30 GB\).*exclude=\['2.bias', '2.weight'"
     ):
-        fisher_spectrum(model, batches, backend=backend)
+        fisher_spectrum(model, batches, backend=backend, **options)
     assert len(list(batches)) == 49
     body = fisher_spectrum(model, (inputs[:8], targets[:8]), "mc", backend, exclude="2")
     assert body.num_parameters == 10
@@ -169,6 +192,12 @@ def test_degenerate_weights_are_refused(value, message, way):
         ({"dense": True, "memory_limit_gb": 1e-6}, "dense Fisher of 43 parameters"),
         ({"layers": "head"}, "'head' in `layers` names no parameter"),
         ({"exclude": "*"}, "No trainable parameter is left"),
+        ({"unsupported": "ignore"}, "Choose from error, skip"),
+        ({"unsupported": "skip", "dense": True}, "native K-FAC backend"),
+        ({"diagonal_above": 0}, "no count"),
+        ({"logits": 0}, "names no part of the Tensor"),
+        ({"logits": 0.5}, "an index, a name or a function"),
+        ({"shift_labels": True}, "predicts a class at each position"),
         ({"distributed": True}, "needs a process group"),
     ],
 )

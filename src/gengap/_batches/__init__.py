@@ -2,4 +2,4 @@
 
 from ._batch import Batch, regroup
 from ._shards import Shard, shard_of
-from ._sources import is_pair, read_batches, read_tensor_pairs, rereadable
+from ._sources import count_examples, is_pair, read_batches, read_tensor_pairs, rereadable

@@ -26,11 +26,14 @@ class Batch:
     size: int
 
     @classmethod
-    def of(cls, item: Any) -> "Batch":
-        """Read an `(inputs, targets)` pair or a dict."""
+    def of(cls, item: Any, num_inputs: int | None = None) -> "Batch":
+        """Read an `(inputs, targets)` pair, a dict, or inputs alone.
+
+        A longer tuple holds the model's `num_inputs` inputs, the targets, and items to ignore.
+        """
         if isinstance(item, Batch):
             return item
-        inputs, targets = _split(item)
+        inputs, targets = _split(item, num_inputs)
         inputs = tree_map(_as_tensor, dict(inputs) if isinstance(inputs, Mapping) else inputs)
         targets = None if targets is None else _as_targets(targets)
         lengths = [len(x) for x in tree_leaves(inputs) if isinstance(x, Tensor) and x.ndim]
@@ -54,8 +57,11 @@ class Batch:
 
     @property
     def attention_mask(self) -> Tensor | None:
-        """Where the batch has a per-token `attention_mask`: true at real tokens."""
-        mask = self.inputs.get("attention_mask") if isinstance(self.inputs, dict) else None
+        return self.mask("attention_mask")
+
+    def mask(self, name: str) -> Tensor | None:
+        """Where the batch has a per-token mask of this name: true at real tokens."""
+        mask = self.inputs.get(name) if isinstance(self.inputs, dict) else None
         if isinstance(mask, Tensor) and mask.ndim == 2 and len(mask) == self.size:
             # An additive mask holds 0 at real tokens and a large negative number at padding.
             additive = mask.is_floating_point() and not (mask > 0).any()
@@ -130,15 +136,22 @@ def _concatenate(batches: Sequence[Batch]) -> Batch:
     return Batch(inputs, targets, sum(batch.size for batch in batches))
 
 
-def _split(item: Any) -> tuple[Any, Any]:
+def _split(item: Any, num_inputs: int | None) -> tuple[Any, Any]:
     if isinstance(item, Mapping):
         key = next((key for key in TARGET_KEYS if key in item), None)
         return {name: item[name] for name in item if name != key}, item.get(key)
-    if isinstance(item, tuple | list) and len(item) == 2:
-        return item[0], item[1]
+    if isinstance(item, Tensor | np.ndarray):
+        return item, None
+    if isinstance(item, tuple | list) and 1 <= len(item) <= 2:
+        return item[0], item[1] if len(item) == 2 else None
+    if isinstance(item, tuple | list) and num_inputs and len(item) > num_inputs:
+        first, targets = item[0], item[num_inputs]
+        # Something shaped like the input may be a second view of it as well as its target.
+        if getattr(first, "shape", 0) != getattr(targets, "shape", 1):
+            return first if num_inputs == 1 else tuple(item[:num_inputs]), targets
     found = f"{len(item)} items" if isinstance(item, tuple | list) else f"a {type(item).__name__}"
     raise GengapError(
-        f"A batch must be (inputs, targets) or a dict, but this one is {found}. Write "
+        f"Cannot tell the inputs from the targets in a batch that is {found}. Write "
         "((x1, x2), targets) for several inputs, and (inputs, None) if there are no targets."
     )
 

@@ -1,6 +1,6 @@
 """Reading every example of a user's data exactly once."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,15 @@ from gengap._compat import wrapped_sampler
 from gengap._errors import GengapError
 
 
-def read_batches(data: Any, distributed: bool) -> Generator[Batch, None, None]:
+def read_batches(
+    data: Any, distributed: bool, num_inputs: int | None = None
+) -> Generator[Batch, None, None]:
     """The non-empty batches of a DataLoader, a Dataset, an iterable of batches or a single one."""
     generators = _generators(data)
     states = [generator.get_state() for generator in generators]
     try:
         for item in _iterable(data, distributed):
-            batch = Batch.of(item)
+            batch = Batch.of(item, num_inputs)
             if batch.size:
                 yield batch
     finally:
@@ -36,10 +38,10 @@ def read_batches(data: Any, distributed: bool) -> Generator[Batch, None, None]:
             generator.set_state(state)
 
 
-def rereadable(data: Any) -> Any:
+def rereadable(data: Any, num_inputs: int | None = None) -> Any:
     """`data` itself, or its batches in memory if it can be read only once."""
     if isinstance(data, Iterator):
-        return [batch.copy() for batch in read_batches(data, distributed=False)]
+        return [batch.copy() for batch in read_batches(data, False, num_inputs)]
     return data
 
 
@@ -60,7 +62,7 @@ def _iterable(data: Any, distributed: bool) -> Iterable[Any]:
         return [data.tensors]
     if isinstance(data, Dataset):
         return DataLoader(data, batch_size=64)
-    if isinstance(data, Mapping) or is_pair(data):
+    if isinstance(data, Mapping) or is_pair(data) or _is_tuple_of_tensors(data):
         return [data]
     if isinstance(data, Iterable) and not isinstance(data, Tensor | np.ndarray | str):
         return data
@@ -68,6 +70,27 @@ def _iterable(data: Any, distributed: bool) -> Iterable[Any]:
         f"The data is a {type(data).__name__}. Pass a DataLoader, a Dataset, an iterable of "
         "batches or one (inputs, targets) pair."
     )
+
+
+def count_examples(data: Any) -> int | None:
+    """About how many examples `data` holds, where that shows without reading it."""
+    if isinstance(data, DataLoader):
+        sized = not isinstance(data.dataset, IterableDataset) and isinstance(data.sampler, Sized)
+        return len(data.sampler) if sized and data.batch_sampler else count_examples(data.dataset)
+    if isinstance(data, Dataset | Tensor | np.ndarray):
+        return len(data) if isinstance(data, Sized) and getattr(data, "ndim", 1) else None
+    if isinstance(data, Mapping):
+        return next(filter(None, map(count_examples, data.values())), None)
+    if is_pair(data) or _is_tuple_of_tensors(data):
+        return count_examples(data[0])
+    if isinstance(data, list | tuple):
+        return sum(count_examples(batch) or 0 for batch in data) or None
+    size = getattr(data, "size", None)
+    return size if isinstance(size, int) else None
+
+
+def _is_tuple_of_tensors(data: Any) -> bool:
+    return isinstance(data, tuple) and bool(data) and isinstance(data[0], Tensor | np.ndarray)
 
 
 def is_pair(data: Any) -> bool:

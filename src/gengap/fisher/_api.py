@@ -4,39 +4,37 @@ import inspect
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import chain
 from typing import Any
 
 from torch import nn
 
-from gengap._batches import Batch, read_batches, regroup
+from gengap._batches import count_examples, read_batches
 from gengap._errors import GengapError
+from gengap._progress import progress_bar
 from gengap._seeds import derive_seed
 from gengap._threads import GLOBAL_STATE
 from gengap.fisher._distributed import Ranks
-from gengap.fisher._options import Options
+from gengap.fisher._options import LogitsPicker, Options
+from gengap.fisher._reading import accumulate
 from gengap.fisher._spectrum import Spectrum
-from gengap.fisher.backends import Backend, DenseBackend, DryRun
-from gengap.fisher.backends.native import NativeBackend, is_wide_and_linear
+from gengap.fisher.backends.native import is_wide_and_linear
 from gengap.fisher.kfac import FactorSums, KroneckerFactors, blas_threads
 from gengap.fisher.model import (
-    Network,
     measured_network,
     measuring_conditions,
+    num_inputs,
     select_parameters,
     unwrap,
     working_device,
 )
 from gengap.fisher.outputs import DirectionChooser
-
-# The likelihood is inferred from this many targets, however small the user's batches are.
-_DRY_RUN_EXAMPLES = 64
+from gengap.fisher.rules import apply_registered_rules
 
 
 def fisher_spectrum(
     model: nn.Module,
     data: Any,
-    fisher: str = "exact",
+    fisher: str = "auto",
     backend: str = "auto",
     *,
     layers: str | Sequence[str] | None = None,
@@ -51,19 +49,26 @@ def fisher_spectrum(
     batch_size: int | None = None,
     memory_limit_gb: float = 8.0,
     distributed: bool = False,
+    diagonal_above: int | None = None,
+    unsupported: str = "error",
+    logits: LogitsPicker | None = None,
+    shift_labels: bool | None = None,
 ) -> Spectrum:
     """The eigenvalues of the K-FAC Fisher of `model`, in eval mode, averaged over `data`.
 
     Each weight has the block G ⊗ A, with A the mean of aaᵀ over the layer's input rows and G the
     mean over examples of Σ ggᵀ over the gradients at its output rows (K-FAC-expand). A bias is a
-    block of its own. The model, its gradients and the global random streams are left as they were.
+    block of its own, and a parameter outside the known layers gets its true block or, if large, a
+    cheaper one; the result's `block_kinds` says which. The model, its gradients and the global
+    random streams are left as they were.
 
     Args:
         model: Returns logits, or an object with `.logits`, with the examples along dimension 0.
         data: A DataLoader, a Dataset, an iterable of batches, or one batch. A batch is
             `(inputs, targets)` or a dict with the targets under `labels`. It is read once.
         fisher: `exact` takes the expectation over the model's own labels, `mc` samples it without
-            bias, and `empirical` uses the observed targets.
+            bias, and `empirical` uses the observed targets. `auto` is `exact`, unless that would
+            send over 500,000 directions for an example, as for a language model; then it is `mc`.
         backend: `native`, `backpack` (plain stacks only) or `auto`. They give the same numbers;
             `auto` takes `native`, which is faster and covers all that `backpack` does.
         layers: Names of the modules or parameters to measure, with wildcards. Default: all that
@@ -83,6 +88,14 @@ def fisher_spectrum(
         memory_limit_gb: Factors that need more are refused before they are computed.
         distributed: Every rank of the default process group calls this with its own shard, which
             may be empty, and gets the spectrum of all shards together.
+        diagonal_above: A factor with a longer side keeps only its diagonal. Default: 25,819, where
+            one factor takes 8 GB, or what a higher `memory_limit_gb` has room for.
+        unsupported: `skip` leaves out parameters that cannot be measured, and lists them in the
+            result's `skipped`. With `error` they are refused.
+        logits: Where the logits are in the model's output: an index, a key, an attribute, or a
+            function of the output.
+        shift_labels: Whether the logits at one position predict the label at the next. Default:
+            true for Hugging Face's causal models, unless the labels are shifted already.
 
     Raises:
         GengapError: For bad input, and for a parameter that the backend cannot cover.
@@ -120,23 +133,29 @@ def _measured(
     ranks = Ranks(options.distributed)
     selected = select_parameters(model, layers, exclude)
     device = working_device(next(iter(selected.values())).device)
-    sums = FactorSums(device, options.memory_limit_gb)
+    sums = FactorSums(device, options)
 
     def read_shard() -> DirectionChooser | None:
-        batches = read_batches(data, options.distributed)
-        with measured_network(unwrap(model), selected) as network, closing(batches):
+        batches = read_batches(data, options.distributed, num_inputs(unwrap(model)))
+        with (
+            measured_network(unwrap(model), selected, sums.coverage, options.logits) as network,
+            closing(batches),
+            progress_bar("Fisher", count_examples(data)) as advance,
+        ):
+            if options.is_native:
+                apply_registered_rules(network.model)
             # Targets are read in float64 too, which the device that they are on may lack.
             readable = (batch.moved(working_device) for batch in batches)
-            return _accumulate(network, readable, sums, options, ranks.rank)
+            shown = (lambda examples: None) if ranks.rank else advance
+            return accumulate(network, readable, sums, options, ranks.rank, shown)
 
     # All ranks share this seed, so that they shard a shuffling sampler alike.
     conditions = measuring_conditions(device, derive_seed(options.seed, "fisher", "data"))
-    is_native = options.backend != "backpack" and not options.dense
-    with conditions, blas_threads(take_over=is_native and is_wide_and_linear(model)):
+    with conditions, blas_threads(take_over=options.is_native and is_wide_and_linear(model)):
         about = _summary(ranks.gather(read_shard), options)
         ranks.add_up(sums)
         sizes = {name: parameter.numel() for name, parameter in selected.items()}
-        yield KroneckerFactors(sums.blocks(sizes, about.num_examples), about), ranks
+        yield KroneckerFactors.of(sums, sizes, about), ranks
 
 
 def _summary(shards: Sequence[DirectionChooser | None], options: Options) -> Spectrum:
@@ -151,12 +170,14 @@ def _summary(shards: Sequence[DirectionChooser | None], options: Options) -> Spe
         raise GengapError(
             f"The ranks' targets suggest different likelihoods ({likelihoods}). Pass `likelihood`."
         )
+    if len({shard.fisher for shard in read}) > 1:
+        raise GengapError('The ranks\' examples differ too much for fisher="auto". Pass "mc".')
     examples, weight = sum(s.num_examples for s in read), math.fsum(s.total_weight for s in read)
     sampled = any(shard.has_sampled for shard in read)
     return Spectrum(
         (),
         num_examples=examples,
-        fisher=options.fisher,
+        fisher=read[0].fisher,
         backend="native" if options.backend == "auto" else options.backend,
         likelihood=likelihoods[0],
         dense=options.dense,
@@ -165,32 +186,3 @@ def _summary(shards: Sequence[DirectionChooser | None], options: Options) -> Spe
         draws=options.draws,
         sampled_vectors=sum(shard.num_vectors for shard in read) if sampled else 0,
     )
-
-
-def _accumulate(
-    network: Network, batches: Iterator[Batch], factors: FactorSums, options: Options, rank: int
-) -> DirectionChooser | None:
-    head: list[Batch] = []
-    for batch in batches:
-        head.append(batch if batch.size >= _DRY_RUN_EXAMPLES else batch.copy())
-        if sum(held.size for held in head) >= _DRY_RUN_EXAMPLES:
-            break
-    if not head:
-        return None
-    dry_run = DryRun.of(network, next(regroup(head, lambda _: _DRY_RUN_EXAMPLES)), options)
-    kind, seed = dry_run.likelihood.kind, derive_seed(options.seed, "fisher", "directions", rank)
-    choose = DirectionChooser(options, kind, network.num_parameters, seed)
-    backend = _backend_type(options)(network, dry_run, choose, factors)
-    real = map(dry_run.likelihood.without_ignored_examples, chain(head, batches))
-    for batch in regroup((batch for batch in real if batch.size), dry_run.capacity):
-        backend.add(batch)
-    return choose
-
-
-def _backend_type(options: Options) -> type[Backend]:
-    if options.backend == "backpack":
-        # Importing BackPACK takes seconds, which the other backends need not wait for.
-        from gengap.fisher.backends.backpack import BackpackBackend
-
-        return BackpackBackend
-    return DenseBackend if options.dense else NativeBackend

@@ -43,10 +43,10 @@ class Ranks:
         if self._count == 1:
             return
         ours = {key: (gram.shape, gram.num_rows) for key, gram in factors.sums.items()}
-        everyones = self._exchange((ours, factors.reached))
-        for sums, reached in everyones:
+        everyones = self._exchange((ours, factors.coverage))
+        for sums, coverage in everyones:
             factors.reserve({key: shape for key, (shape, _) in sums.items()})
-            factors.reached |= reached
+            factors.coverage.merge(coverage)
         for key in sorted(factors.sums):
             factors[key].num_rows = sum(sums[key][1] for sums, _ in everyones if key in sums)
             dist.all_reduce(factors[key].total())

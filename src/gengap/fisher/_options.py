@@ -1,13 +1,18 @@
 """The settings of one measurement."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 from gengap._errors import GengapError
 
-FISHERS = ("exact", "empirical", "mc")
+FISHERS = ("exact", "empirical", "mc", "auto")
 BACKENDS = ("auto", "backpack", "native")
 LIKELIHOODS = ("categorical", "bernoulli", "gaussian")
+
+#: An index, key or attribute of a model's output, or a function of it.
+LogitsPicker = int | str | Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -26,13 +31,23 @@ class Options:
     dense: bool
     batch_size: int | None
     memory_limit_gb: float
+    diagonal_above: int | None
+    unsupported: str
+    logits: LogitsPicker | None
+    shift_labels: bool | None
 
     def __post_init__(self) -> None:
         check_options(self.fisher, self.backend)
         _check_choice("likelihood", self.likelihood, ("auto", *LIKELIHOODS))
+        _check_choice("unsupported", self.unsupported, ("error", "skip"))
         check_count("draws", self.draws, least=1)
-        if self.batch_size is not None:
-            check_count("batch_size", self.batch_size, least=1)
+        for name in ("batch_size", "diagonal_above"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least=1)
+        if not (isinstance(self.logits, int | str | None) or callable(self.logits)):
+            raise GengapError(f"logits={self.logits!r}. Use an index, a name or a function.")
+        if self.shift_labels not in (None, True, False):
+            raise GengapError(f"shift_labels={self.shift_labels!r}. Use True, False or None.")
         if self.tolerance is not None and not 0 <= self.tolerance < 1:
             raise GengapError(
                 f"tolerance={self.tolerance} is no fraction of the trace. Use a value in [0, 1)."
@@ -43,6 +58,15 @@ class Options:
             raise GengapError(f'`draws` has no effect on fisher="{self.fisher}". Pass fisher="mc".')
         if self.dense and self.backend == "backpack":
             raise GengapError('The BackPACK backend has no dense Fisher. Pass backend="auto".')
+        if not self.is_native and (self.unsupported == "skip" or self.diagonal_above is not None):
+            raise GengapError(
+                'unsupported="skip" and `diagonal_above` belong to the native K-FAC backend. '
+                'Leave them out, or pass backend="auto" and dense=False.'
+            )
+
+    @property
+    def is_native(self) -> bool:
+        return self.backend != "backpack" and not self.dense
 
 
 def check_options(fisher: str, backend: str) -> None:

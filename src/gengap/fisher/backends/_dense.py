@@ -19,7 +19,7 @@ class DenseBackend(Backend):
         for example, count in enumerate(directions.counts.tolist()):
             single = batch[example : example + 1]
             logits = likelihood.read(self._network(single), single).logits
-            self._factors.reached |= self._network.parameters_behind(logits)
+            self._factors.coverage.reached |= self._network.parameters_behind(logits)
             for number in range(count if logits.requires_grad else 0):
                 slot = directions.counts.new_tensor([example, number])
                 vector = directions.vectors(slot[:1], slot[1:], logits)
@@ -28,3 +28,4 @@ class DenseBackend(Backend):
                 )
                 row = torch.cat([gradient.to_dense().flatten() for gradient in gradients])
                 gram.add_rows(row[None, None], directions.scale)
+            self._advance(1)

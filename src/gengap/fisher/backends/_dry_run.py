@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gengap._batches import Batch
-from gengap._compat import is_view
+from gengap._compat import is_view, tree_leaves
 from gengap._errors import GengapError
 from gengap.fisher._options import Options
 from gengap.fisher.model import Network
@@ -19,6 +19,7 @@ _SAMPLE_SIZE = 4
 _MAX_BATCH_SIZE = 4096
 # The directions of a batch take several float64 arrays the size of its output.
 _BYTES_PER_OUTPUT = 80
+_READS_WITHOUT_A_TENSOR = (Tensor.item, Tensor.tolist, Tensor.__float__, Tensor.__setitem__)
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,15 @@ class DryRun:
     likelihood: Likelihood
     #: The number of examples to run at once, for batches shaped like the one given.
     capacity: Callable[[Batch], int]
+    #: The most directions that the exact Fisher would send for one of these examples.
+    exact_directions: int
 
     @classmethod
     def of(cls, network: Network, batch: Batch, options: Options) -> "DryRun":
         sample = batch[:_SAMPLE_SIZE]
-        with torch.no_grad(), _Observer() as observer:
+        with torch.no_grad(), _Observer(network) as observer:
             output = network(sample)
-        likelihood = Likelihood.infer(output, sample, batch.targets, options)
+        likelihood = Likelihood.infer(output, sample, batch, options, network.language_model)
         outputs = likelihood.read(output, sample)
         if likelihood.kind != "gaussian" and observer.made_probabilities(output):
             raise GengapError(
@@ -54,7 +57,8 @@ class DryRun:
             fitting = max(1, min(_MAX_BATCH_SIZE, int(values / batch.values_per_example)))
             return options.batch_size or fitting
 
-        return cls(likelihood, capacity)
+        positions, classes = outputs.logits.shape[1:]
+        return cls(likelihood, capacity, positions * max(1, classes - 1))
 
 
 def same_outputs(outputs: Outputs, expected: Tensor) -> bool:
@@ -91,10 +95,14 @@ def _activation_budget(network: Network) -> float:
 
 
 class _Observer(TorchFunctionMode):
-    """Adds up the memory of the tensors that a forward pass makes, and notes probabilities."""
+    """Adds up the memory of the tensors that a forward pass makes.
 
-    def __init__(self) -> None:
+    It also notes probabilities, and the parameters that are read.
+    """
+
+    def __init__(self, network: Network) -> None:
         super().__init__()
+        self._names, self._read = network.names, network.coverage.read
         self.bytes_made = 0
         self._probabilities: Tensor | None = None
 
@@ -103,6 +111,9 @@ class _Observer(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         tensor = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(tensor, Tensor) or func in _READS_WITHOUT_A_TENSOR:
+            given = map(id, tree_leaves((args, kwargs)))
+            self._read.update(self._names[key] for key in given if key in self._names)
         if isinstance(tensor, Tensor) and not is_view(tensor):
             name = getattr(func, "__name__", "")
             # Attention keeps its projections and scores, and returns none of them.

@@ -8,16 +8,14 @@ The Fisher is taken to be block-diagonal, and the block of a layer's weight to b
 So a block's eigenvalues are all products of one of G's and one of A's.
 """
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gengap.fisher._blocks import BlockSpectrum
-from gengap.fisher._spectrum import Spectrum
+from gengap.fisher._blocks import BlockKind, BlockSpectrum
 from gengap.fisher.kfac._gram import Gram
 
 
@@ -26,7 +24,21 @@ class Factor:
     """A or G: a symmetric k×k matrix for each group of channels."""
 
     _sum: Gram = field(repr=False)
-    _count: int
+    _count: float
+
+    @property
+    def size(self) -> int:
+        """groups · k."""
+        return self._sum.shape[0] * self._sum.shape[1]
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether only the diagonals are stored."""
+        return self._sum.is_diagonal
+
+    def diagonal(self) -> Tensor:
+        """The diagonals, shaped (groups, k), in float64."""
+        return self._sum.diagonal() / self._count
 
     def dense(self) -> Tensor:
         """The matrices, shaped (groups, k, k), in float64."""
@@ -53,11 +65,12 @@ class KroneckerBlock:
     outputs: Factor
     inputs: Factor | None = None
     transposed: bool = False
+    kind: BlockKind = BlockKind.KFAC
 
     @property
     def size(self) -> int:
         columns = self.inputs._sum.shape[1] if self.inputs else 1
-        return math.prod(self.outputs._sum.shape[:2]) * columns
+        return self.outputs.size * columns
 
     def dense(self) -> Tensor:
         """The block, with rows and columns in the order of the flattened parameter."""
@@ -69,21 +82,4 @@ class KroneckerBlock:
     def spectrum(self) -> BlockSpectrum:
         outputs = self.outputs.eigenvalues
         inputs = self.inputs.eigenvalues if self.inputs else np.ones((len(outputs), 1))
-        return BlockSpectrum(self.parameter, outputs, inputs)
-
-
-@dataclass(frozen=True, eq=False)
-class KroneckerFactors:
-    """A model's K-FAC Fisher. `blocks` follow the order of its measured parameters."""
-
-    blocks: tuple[KroneckerBlock, ...]
-    #: How the Fisher was measured: a spectrum that still lacks its eigenvalues.
-    _about: Spectrum = field(repr=False)
-
-    def dense(self) -> Tensor:
-        """The whole d×d matrix, in float64. It takes 8d² bytes."""
-        return torch.block_diag(*(block.dense() for block in self.blocks))
-
-    def spectrum(self) -> Spectrum:
-        """The eigenvalues, from those of the factors."""
-        return replace(self._about, _blocks=tuple(block.spectrum() for block in self.blocks))
+        return BlockSpectrum(self.parameter, outputs, inputs, self.kind)

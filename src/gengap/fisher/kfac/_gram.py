@@ -20,9 +20,9 @@ _CHEAP_MULTIPLICATIONS = 2**20
 class Gram:
     """Σ scale · xxᵀ over the rows x that are added, for each of several groups.
 
-    `shape` is (groups, k, k), or (groups, k) for a sum that is known to be diagonal. While there
-    are fewer than k rows they are kept as they are, and the eigenvalues come from the smaller
-    matrix XXᵀ.
+    `shape` is (groups, k, k), or (groups, k) for a sum of which only the diagonal is kept. While
+    there are fewer than k rows they are kept as they are, and the eigenvalues come from the
+    smaller matrix XXᵀ.
     """
 
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
@@ -34,6 +34,11 @@ class Gram:
         self._total: Tensor | None = None
         self._recent: Tensor | None = None
         self._recent_scale, self._recent_additions = 1.0, 0
+        self._kernel_blocks: Tensor | None = None
+
+    @property
+    def is_diagonal(self) -> bool:
+        return len(self.shape) == 2
 
     def add_rows(self, rows: Tensor, scale: float = 1.0) -> None:
         """Add rows shaped (groups, rows, k), or several such stacks along a leading dimension."""
@@ -42,6 +47,10 @@ class Gram:
         if not count:
             return
         self.num_rows += count
+        if self.is_diagonal:
+            squares = torch.linalg.vecdot(rows, rows, dim=-2).view(-1, groups, size)
+            self.total().add_(squares.sum(0), alpha=scale)
+            return
         is_unformed = self._total is None and self.num_rows < size
         if groups == 1 and (is_unformed or count < min(size, _ROWS_PER_PRODUCT)):
             self._held.append((rows.reshape(-1, size).clone(), scale))
@@ -58,29 +67,51 @@ class Gram:
         self.num_rows += num_rows
         self.total().add_(total.reshape(self.shape), alpha=scale)
 
+    def kernel_blocks(self, kernel: int, num_rows: int) -> Tensor:
+        """Where to add a sum over `num_rows` patches: upper blocks of (kernel, kernel, C, C)."""
+        self.num_rows += num_rows
+        self._release()
+        if self._kernel_blocks is None:
+            channels = self.shape[1] // kernel
+            shape = (kernel, kernel, channels, channels)
+            self._kernel_blocks = zeros(shape, torch.float64, self._device)
+        return self._kernel_blocks
+
     def total(self) -> Tensor:
         """The float64 sum itself. Only the lower triangles are valid."""
         self._release()
-        return self._flush()
+        total = self._flush()
+        if (blocks := self._kernel_blocks) is not None:
+            self._kernel_blocks = None
+            upper, lower = torch.triu_indices(*blocks.shape[:2], offset=1, device=self._device)
+            blocks[lower, upper] = blocks[upper, lower].mT
+            blocks = blocks.permute(2, 0, 3, 1)
+            total.view(blocks.shape).add_(blocks)
+        return total
+
+    def diagonal(self) -> Tensor:
+        """The diagonals of the sum, shaped (groups, k)."""
+        return self.total() if self.is_diagonal else self.total().diagonal(dim1=1, dim2=2)
 
     def eigenvalues(self) -> np.ndarray:
         """The eigenvalues of the sum, shaped (groups, k), in no particular order."""
         if self._total is None and self._held:
             rows = torch.cat([held.double() * scale**0.5 for held, scale in self._held])
-            rows = rows[:, rows.any(0)]
+            rows = rows[:, (rows != 0).any(0)]
             tall = rows if len(rows) > rows.shape[1] else rows.T
             matrices = rows.new_zeros(1, tall.shape[1], tall.shape[1])
             add_gram(tall, matrices[0])
         else:
             matrices = self.total()
-        if matrices.ndim == 2:
-            return matrices.cpu().numpy()
-        if not torch.isfinite(matrices.diagonal(dim1=1, dim2=2)).all():
+        diagonals = matrices if self.is_diagonal else matrices.diagonal(dim1=1, dim2=2)
+        if not torch.isfinite(diagonals).all():
             raise GengapError(
                 "The model's activations or gradients are NaN or overflow. Check the inputs and "
                 "any attention mask that hides a whole row, or measure model.double()."
             )
-        if len(matrices) == 1 and not (live := matrices[0].diagonal() > 0).all():
+        if self.is_diagonal:
+            return diagonals.cpu().numpy()
+        if len(matrices) == 1 and not (live := diagonals[0] > 0).all():
             # Dead units and kernel entries that only meet padding add nothing but zeros.
             matrices = matrices[:, live][:, :, live]
         values = gram_eigenvalues(matrices) if matrices.numel() else np.zeros((1, 0))

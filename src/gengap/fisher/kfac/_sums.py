@@ -1,21 +1,24 @@
 """The Kronecker factors of a whole model, as running sums."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 
 from gengap._errors import GengapError
-from gengap.fisher.kfac._factors import Factor, KroneckerBlock
+from gengap.fisher._blocks import BlockKind
+from gengap.fisher._options import Options
 from gengap.fisher.kfac._gram import Gram
-from gengap.fisher.model import uncovered
+from gengap.fisher.model import Coverage, uncovered
 
 # A float64 total, and the float32 sum of recent batches.
 _BYTES_PER_ENTRY = 12
 # The gradients as they came, and twice in float64 while their products are formed.
 _BYTES_PER_DENSE_ENTRY = 20
+# A factor that fits into this stays whole, so a lower memory limit never changes a result.
+_ROOM_GB = 8
 
 
 @dataclass(frozen=True, order=True)
@@ -33,32 +36,54 @@ class FactorKey:
     part: int = 0
     #: Whether the weight is stored as (inputs, outputs), which makes its block A ⊗ G.
     transposed: bool = False
+    block: BlockKind = BlockKind.KFAC
 
 
-_DENSE = FactorKey("outputs", (), "dense")
+EMBEDDING, LINEAR = "embedding", "linear"
+DENSE = FactorKey("outputs", (), "dense")
+_TIED = {(EMBEDDING, False), (LINEAR, False)}
 
 
 class FactorSums:
     """Σ aaᵀ over a layer's input rows and Σ ggᵀ over the gradients at its output rows."""
 
-    def __init__(self, device: torch.device, memory_limit_gb: float) -> None:
+    def __init__(self, device: torch.device, options: Options) -> None:
         self.sums: dict[FactorKey, Gram] = {}
-        #: The parameters that the model's output was seen to depend on.
-        self.reached: set[str] = set()
+        self.coverage = Coverage(may_skip=options.unsupported == "skip")
         self._device = device
-        self._memory_limit_gb = memory_limit_gb
+        self._memory_limit_gb = options.memory_limit_gb
+        fitting = math.sqrt(max(options.memory_limit_gb, _ROOM_GB) * 1e9 / _BYTES_PER_ENTRY)
+        self._largest_side = (options.diagonal_above or fitting) if options.is_native else math.inf
 
     def __getitem__(self, key: FactorKey) -> Gram:
         return self.sums[key]
 
+    @property
+    def has_diagonal_outputs(self) -> bool:
+        """Whether a layer's G keeps only its diagonal."""
+        layers = (BlockKind.KFAC, BlockKind.COMPUTED)
+        return any(
+            key.side == "outputs" and key.block in layers and gram.is_diagonal
+            for key, gram in self.sums.items()
+        )
+
     def reserve(self, shapes: Mapping[FactorKey, tuple[int, ...]]) -> None:
         """Start the sums that do not exist yet, unless they clash or would not fit in memory."""
-        new = {key: Gram(shapes[key], self._device) for key in shapes if key not in self.sums}
-        if new:
-            self.sums |= new
-            self.reached.update(name for key in new for name in key.parameters)
-            self._check_kinds()
-            self._check_memory()
+        if not (new := [key for key in shapes if key not in self.sums]):
+            return
+        if clashing := self.clashes(new):
+            names = ", ".join(sorted(clashing))
+            self.coverage.refuse(clashing, f"The ranks use {names} in layers of different kinds.")
+        tables = {key.parameters[0] for key in (*self.sums, *new) if key.kind == EMBEDDING}
+        for key in new:
+            predicts_tokens = (key.side, key.kind) == ("outputs", LINEAR) and (
+                key.parameters[0] in tables
+            )
+            is_long = shapes[key][1] > self._largest_side
+            shape = shapes[key][:2] if is_long or predicts_tokens else shapes[key]
+            self.sums[key] = Gram(shape, self._device)
+            self.coverage.reached.update(key.parameters)
+        self._check_memory()
 
     def reserve_dense(self, size: int, num_rows: int) -> Gram:
         """The one sum of a dense Fisher, unless `num_rows` gradients would not fit in memory."""
@@ -69,60 +94,28 @@ class FactorSums:
                 f"{needed:.3g} GB, above memory_limit_gb={self._memory_limit_gb:g}. Use fewer "
                 "examples or `layers`, raise the limit, or pass dense=False."
             )
-        return self.sums.setdefault(_DENSE, Gram((1, size, size), self._device))
+        return self.sums.setdefault(DENSE, Gram((1, size, size), self._device))
 
-    def blocks(self, sizes: Mapping[str, int], num_examples: int) -> tuple[KroneckerBlock, ...]:
-        """The blocks of the parameters in `sizes`: A averaged over rows, G over examples."""
-        if unreached := sizes.keys() - self.reached:
-            # Counting them as zero eigenvalues would inflate d unnoticed.
-            raise uncovered(
-                unreached,
-                f"No gradient reaches {', '.join(sorted(unreached))} from the model's output: "
-                "unused in eval mode on this data, detached, or run under no_grad.",
-            )
-        if _DENSE in self.sums:
-            return (KroneckerBlock("", Factor(self.sums[_DENSE], num_examples)),)
-
-        @cache  # A weight and its bias share their G, so that its eigenvalues are found once.
-        def factor(keys: tuple[FactorKey, ...]) -> Factor:
-            gram = self._joined(keys)
-            return Factor(gram, max(1, gram.num_rows) if keys[0].side == "inputs" else num_examples)
-
-        blocks = []
-        for name, size in sizes.items():
-            uses, covered = [key for key in self.sums if name in key.parameters], 0
-            for part in sorted({key.part for key in uses}):
-                outputs, inputs = (
-                    tuple(key for key in uses if (key.side, key.part) == (side, part))
-                    for side in ("outputs", "inputs")
-                )
-                sides = factor(outputs), factor(inputs) if inputs else None
-                blocks.append(KroneckerBlock(name, *sides, outputs[0].transposed))
-                covered += blocks[-1].size
-            if covered != size:
-                raise uncovered([name], f"The model uses {covered} of the {size} values in {name}.")
-        return tuple(blocks)
-
-    def _joined(self, keys: tuple[FactorKey, ...]) -> Gram:
+    def joined(self, keys: Sequence[FactorKey]) -> Gram:
         """One sum over all the layers that share a parameter."""
-        if len(keys) == 1:
-            return self.sums[keys[0]]
-        joined = Gram(self.sums[keys[0]].shape, self._device)
-        for key in keys:
-            joined.add_sum(self.sums[key].total(), self.sums[key].num_rows)
+        grams = [self.sums[key] for key in keys]
+        if len(grams) == 1:
+            return grams[0]
+        joined = Gram(min((gram.shape for gram in grams), key=len), self._device)
+        for gram in grams:
+            joined.add_sum(gram.diagonal() if joined.is_diagonal else gram.total(), gram.num_rows)
         return joined
 
-    def _check_kinds(self) -> None:
-        kinds: dict[str, str] = {}
-        for key in self.sums:
+    def clashes(self, keys: Iterable[FactorKey]) -> set[str]:
+        """The parameters that would serve in layers of several kinds, with no common block."""
+        kinds = defaultdict(set)
+        for key in {*self.sums, *keys}:
             for name in key.parameters:
-                if kinds.setdefault(name, key.kind) != key.kind:
-                    raise uncovered(
-                        [name],
-                        f"{name} is tied between layers of two kinds ({kinds[name]} and "
-                        f"{key.kind}), so its block is no Kronecker product.",
-                        "For a small model, dense=True covers it.",
-                    )
+                # Only a weight is computed, and it is the first of its key's parameters.
+                is_computed = key.block == BlockKind.COMPUTED and name == key.parameters[0]
+                kinds[name].add((key.kind, is_computed))
+        clashing = {name for name, found in kinds.items() if len(found) > 1 and found != _TIED}
+        return clashing - self.coverage.skipped
 
     def _check_memory(self) -> None:
         def gigabytes(key: FactorKey) -> float:
@@ -143,5 +136,6 @@ class FactorSums:
                 f"The Kronecker factors need {needed:.3g} GB, above memory_limit_gb="
                 f"{self._memory_limit_gb:g}. The largest, for the {largest.side} of "
                 f"{largest.parameters[0]}, is {side:,}×{side:,} ({gigabytes(largest):.3g} GB).",
-                "Or raise memory_limit_gb.",
+                "Or raise memory_limit_gb, or keep only the long factors' diagonals with "
+                "`diagonal_above`.",
             )

@@ -1,6 +1,6 @@
 """Which of a model's parameters are measured."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 import torch
@@ -60,13 +60,6 @@ def select_parameters(
             "model.requires_grad_(True), or widen `layers` and `exclude`."
         )
     return selected
-
-
-def uncovered(names: Iterable[str], cause: str, remedy: str = "") -> GengapError:
-    """The error for parameters that cannot be measured, with the option that leaves them out."""
-    return GengapError(
-        f"{cause} To measure the rest of the model, add exclude={sorted(names)}. {remedy}".strip()
-    )
 
 
 def _matching(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gengap.fisher._options import Options
 from gengap.fisher.outputs._likelihood import Outputs
-from gengap.fisher.outputs._square_roots import SquareRoot, model_root, residual_root
+from gengap.fisher.outputs._square_roots import SquareRoot, model_root, random_root, residual_root
 
 # Below this weight, products of gradients would come near float32's smallest numbers.
 _RESCALE_BELOW = 1e-12
@@ -55,7 +55,7 @@ class DirectionChooser:
     """
 
     def __init__(self, options: Options, likelihood: str, num_parameters: int, seed: int) -> None:
-        self._fisher, self.likelihood = options.fisher, likelihood
+        self.fisher, self.likelihood = options.fisher, likelihood
         self._tolerance, self._draws = options.tolerance, options.draws
         self._num_parameters, self.num_examples = num_parameters, 0
         self._generator = torch.Generator().manual_seed(seed)
@@ -64,20 +64,24 @@ class DirectionChooser:
         #: Whether `mc` has left out a vector, or sent two in one pass.
         self.has_sampled = False
 
-    def __call__(self, outputs: Outputs) -> Directions:
-        make_root = residual_root if self._fisher == "empirical" else model_root
-        root = make_root(outputs, self.likelihood)
+    def __call__(self, outputs: Outputs, for_diagonal: bool = False) -> Directions:
+        """With `for_diagonal`, `mc` draws vectors that get each class's diagonal entry right."""
+        if for_diagonal and (self.fisher, self.likelihood) == ("mc", "categorical"):
+            root, self.has_sampled = random_root(outputs, self._draws, self._generator), True
+        else:
+            make_root = residual_root if self.fisher == "empirical" else model_root
+            root = make_root(outputs, self.likelihood)
         weights = root.weights * outputs.measured[..., None]
         self.total_weight += float(weights.sum())
         self.num_examples += len(weights)
-        if self._fisher == "mc":
+        if self.fisher == "mc":
             chosen, multiples, counts = self._sample(weights, outputs.measured.sum(1))
             self.has_sampled |= int(counts.sum()) < int((weights > 0).sum())
         else:
-            chosen = self._heavy(weights) if self._fisher == "exact" else weights > 0
+            chosen = self._heavy(weights) if self.fisher == "exact" else weights > 0
             counts = chosen.sum((1, 2))
             multiples = weights.new_ones(int(counts.sum()))
-            counts = counts if self._fisher == "exact" else counts.clamp_max(1)
+            counts = counts if self.fisher == "exact" else counts.clamp_max(1)
         self.num_directions += int(counts.sum())
         self.num_vectors += len(multiples)
 

@@ -1,12 +1,13 @@
 """What a model's outputs mean: the likelihood, the positions, and which of them are padding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from gengap._batches import Batch
 from gengap._errors import GengapError
+from gengap.fisher._language import LanguageModel
 from gengap.fisher._options import LIKELIHOODS, Options
 
 
@@ -35,17 +36,30 @@ class Likelihood:
     ignore_index: int
     #: Whether the outputs run along the tokens of the batch's `attention_mask`.
     masks_outputs: bool
+    #: Whether the logits at one position predict the target at the next.
+    shifts_targets: bool
 
     @classmethod
     def infer(
-        cls, output: Tensor, batch: Batch, more_targets: Tensor | None, options: Options
+        cls,
+        output: Tensor,
+        batch: Batch,
+        more: Batch,
+        options: Options,
+        language_model: LanguageModel | None,
     ) -> "Likelihood":
-        """Fill in what `options` leave open from a batch and its output; refuse to guess."""
+        """Fill in what `options` leave open from a batch, its output and `more` examples."""
         kind, class_dim, ignore_index = options.likelihood, options.class_dim, options.ignore_index
         output = _unfold_examples(output, batch)
+        if language_model and output.shape[2:] != (language_model.vocabulary,):
+            language_model = None
         if kind == "auto":
-            kind = _infer_kind(output, more_targets, ignore_index)
-        if class_dim is None:
+            kind = (
+                "categorical" if language_model else _infer_kind(output, more.targets, ignore_index)
+            )
+        if class_dim is None and language_model:
+            class_dim = -1
+        elif class_dim is None:
             class_dim = _infer_class_dim(output, batch.targets) if kind == "categorical" else -1
         elif not 0 < class_dim + (class_dim < 0) * output.ndim < output.ndim:
             raise GengapError(
@@ -55,7 +69,28 @@ class Likelihood:
         # Outputs of shape (examples, k) could be k tasks as well as k tokens, so they are not.
         mask = batch.attention_mask
         tokens = output.movedim(class_dim, -1).shape[:-1]
-        return cls(kind, class_dim, ignore_index, mask is not None and mask.shape == tokens)
+        decodes = language_model is not None and language_model.encoder_decoder
+        masks = mask is not None and mask.shape == tokens and not decodes
+        if (shifts := options.shift_labels) is None:
+            shifts = language_model is not None and language_model.shifts(more, ignore_index)
+        elif shifts and not (kind == "categorical" and len(tokens) == 2 and not decodes):
+            raise GengapError(
+                "shift_labels=True is for a model without an encoder that predicts a class at each "
+                f"position, but the outputs are {kind}, of shape {tuple(output.shape)}."
+                " Leave the option out."
+            )
+        return cls(kind, class_dim, ignore_index, masks, shifts)
+
+    def aligned(self, batch: Batch) -> Batch:
+        """`batch`, with each target at the position that predicts it."""
+        if not self.shifts_targets or batch.targets is None:
+            return batch
+        targets = batch.targets.long()
+        if (mask := batch.attention_mask) is not None and mask.shape == targets.shape:
+            targets = targets.where(mask.to(targets.device), self.ignore_index)
+        targets = targets.roll(-1, 1)
+        targets[:, -1] = self.ignore_index
+        return replace(batch, targets=targets)
 
     def without_ignored_examples(self, batch: Batch) -> Batch:
         """Leave out the examples that are padding throughout; they do not count towards n."""
@@ -89,6 +124,9 @@ class Likelihood:
             padding.append(~mask)
             if self.masks_outputs and mask.shape == grid[:2]:
                 measured = measured & mask.reshape(*mask.shape, *[1] * (len(grid) - 2))
+        if (mask := batch.mask("decoder_attention_mask")) is not None and mask.shape == grid:
+            padding.append(~mask.to(output.device))
+            measured = measured & ~padding[-1]
         return Outputs(logits, measured.reshape(batch.size, -1), targets, tuple(padding))
 
     def _ignored(self, targets: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ class SoftmaxRoot:
     def __init__(self, logits: Tensor) -> None:
         self._probabilities = logits.softmax(-1)
         descending, order = self._probabilities.sort(descending=True, stable=True)
-        self._ranks = order.argsort()
+        self._ranks = torch.empty_like(order).scatter_(
+            -1, order, torch.arange(order.shape[-1], device=order.device).expand_as(order)
+        )
         tails = _tail_sums(descending).clamp_min(torch.finfo(torch.float64).tiny)
         self._tails = tails[..., 1:]
         self._pivots = descending[..., :-1] * (self._tails / tails[..., :-1])
@@ -44,6 +46,26 @@ class SoftmaxRoot:
         tail = self._probabilities[example, position] / -self._tails[example, position, index, None]
         unit = torch.where(ranks > column, tail, ranks == column)
         return unit * self._pivots[example, position, index, None].sqrt()
+
+
+class RandomSignRoot:
+    """`draws` random vectors whose outer products add up to diag(p) − ppᵀ on average.
+
+    Each is (u − p Σᵢuᵢ) / √draws, with uᵢ = ±√pᵢ. Every class has about its true share of each, so
+    the diagonal is accurate even for classes that a sample of columns would never pick.
+    """
+
+    def __init__(self, logits: Tensor, draws: int, generator: torch.Generator) -> None:
+        self._probabilities = p = logits.softmax(-1)
+        self._draws, self._generator = draws, generator
+        trace = torch.linalg.vecdot(p, 1 - p)
+        self.weights = (trace / draws)[..., None].expand(*trace.shape, draws)
+
+    def vectors(self, example: Tensor, position: Tensor, index: Tensor) -> Tensor:
+        p = self._probabilities[example, position]
+        signs = torch.randint(2, p.shape, generator=self._generator, dtype=torch.int8) * 2 - 1
+        u = (p / self._draws).sqrt_().mul_(signs.to(p.device))
+        return u.addcmul_(p, u.sum(1, keepdim=True), value=-1)
 
 
 class SingleVectorRoot:
@@ -65,6 +87,11 @@ def model_root(outputs: Outputs, likelihood: str) -> SquareRoot:
     if likelihood == "bernoulli":
         return SingleVectorRoot((logits.sigmoid() * (-logits).sigmoid()).sqrt())
     return SingleVectorRoot(torch.ones_like(logits))
+
+
+def random_root(outputs: Outputs, draws: int, generator: torch.Generator) -> SquareRoot:
+    """A random stand-in for the `model_root` of a categorical likelihood."""
+    return RandomSignRoot(_finite_logits(outputs), draws, generator)
 
 
 def residual_root(outputs: Outputs, likelihood: str) -> SquareRoot:

@@ -1,12 +1,24 @@
 """How each kind of layer adds to the Kronecker factors. A new kind is one more `LayerRule`."""
 
 from ._attention import ATTENTION_RULES
+from ._broadcast import BROADCAST_RULES
 from ._calls import Call, KroneckerCall, Site
 from ._convolution import CONVOLUTION_RULES
 from ._embedding import EMBEDDING_RULES
+from ._general import ExampleBlock, ExampleCall
 from ._interceptor import Interceptor
 from ._linear import LINEAR_RULES, LinearCall
-from ._normalization import NORM_RULES, NormCall
-from ._taps import Receiver
+from ._normalization import NORM_RULES
+from ._recurrent import RECURRENT_RULES
+from ._registered import apply_registered_rules, register_rule
+from ._taps import Receiver, other_sources
 
-RULES = {**LINEAR_RULES, **CONVOLUTION_RULES, **EMBEDDING_RULES, **NORM_RULES, **ATTENTION_RULES}
+RULES = {
+    **ATTENTION_RULES,
+    **BROADCAST_RULES,
+    **CONVOLUTION_RULES,
+    **EMBEDDING_RULES,
+    **LINEAR_RULES,
+    **NORM_RULES,
+    **RECURRENT_RULES,
+}

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from gengap.fisher.kfac import LINEAR
 from gengap.fisher.rules._interceptor import Arguments, Function, Interceptor, LayerRule, Rules
 from gengap.fisher.rules._linear import project
 
@@ -29,7 +30,7 @@ def _attention(
         inner |= {role: project(layers, site, given[role], weight, bias), name: identity}
     attended, attention_weights = func(**given | inner)
     weight, bias = given["out_proj_weight"], given["out_proj_bias"]
-    site = layers.site("linear", weight, bias)
+    site = layers.site(LINEAR, weight, bias)
     return project(
         layers, site, attended, layers.detach(weight), layers.detach(bias)
     ), attention_weights

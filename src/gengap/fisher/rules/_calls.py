@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gengap.fisher._blocks import BlockKind
 from gengap.fisher.kfac import FactorKey, FactorSums
 
 
@@ -24,6 +25,8 @@ class Site:
     part: int = 0
     #: Whether the weight is stored as (inputs, outputs).
     transposed: bool = False
+    #: Whether the layer's weight is not the parameter `weight`, but computed from it.
+    computed: bool = False
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -57,12 +60,10 @@ class KroneckerCall(Call):
         self, site: Site, grid: Sequence[int], inputs: tuple[int, ...], outputs: tuple[int, ...]
     ) -> None:
         super().__init__(site, grid)
-        self._input_key = FactorKey(
-            "inputs", site.parameters[:1], site.kind, site.part, site.transposed
-        )
-        self._output_key = FactorKey(
-            "outputs", site.parameters, site.kind, site.part, site.transposed
-        )
+        block = BlockKind.COMPUTED if site.computed else BlockKind.KFAC
+        layer = site.kind, site.part, site.transposed, block
+        self._input_key = FactorKey("inputs", site.parameters[:1], *layer)
+        self._output_key = FactorKey("outputs", site.parameters, *layer)
         self._shapes = {self._output_key: outputs}
         if site.weight is not None:
             self._shapes[self._input_key] = inputs

@@ -1,107 +1,134 @@
 """Convolutions: a linear layer on patches (Grosse and Martens 2016)."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import Tensor
 from torch.nn import functional as F
 
 from gengap.fisher.kfac import FactorSums
+from gengap.fisher.rules import _small_images as small_images
 from gengap.fisher.rules._calls import KroneckerCall, Site, snapshot
 from gengap.fisher.rules._interceptor import Arguments, Function, Interceptor, LayerRule, Rules
+from gengap.fisher.rules._patches import Patches
 
-# The unfolded input of a convolution is many times the input, so it is built in slices.
-_PATCH_VALUES_PER_SLICE = 2**21
-
-_ARGUMENTS = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
+_COMMON = ("input", "weight", "bias", "stride", "padding")
 
 
 class ConvolutionCall(KroneckerCall):
     """A linear layer on patches, with one block for each group of channels."""
 
     def __init__(
-        self,
-        site: Site,
-        inputs: Tensor,
-        output: Tensor,
-        weight: Tensor,
-        stride: int | Sequence[int],
-        padding: int | str | Sequence[int],
-        dilation: int | Sequence[int],
+        self, site: Site, inputs: Tensor, output: Tensor, patches: Patches, groups: int
     ) -> None:
-        self._kernel = weight.shape[2:]
-        self._stride, self._dilation = (self._per_axis(value) for value in (stride, dilation))
-        self._spans = [d * (k - 1) + 1 for k, d in zip(self._kernel, self._dilation, strict=True)]
-        if padding == "same":
-            self._margins = [((span - 1) // 2, span // 2) for span in self._spans]
-        else:
-            widths = self._per_axis(0 if isinstance(padding, str) else padding)
-            self._margins = [(width, width) for width in widths]
-        self._inputs = self._batched(snapshot(inputs))
-        self._groups = self._inputs.shape[1] // weight.shape[1]
-        self._patch_size, channels = weight[0].numel(), len(weight) // self._groups
-        super().__init__(
-            site,
-            (len(self._inputs), *self._batched(output).shape[2:]),
-            (self._groups, self._patch_size, self._patch_size),
-            (self._groups, channels, channels),
-        )
+        self._patches, self._groups = patches, groups
+        self._inputs, output = patches.batched(snapshot(inputs)), patches.batched(output)
+        patch, channels = self._inputs.shape[1] // groups * patches.size, output.shape[1] // groups
+        grid = (len(output), *output.shape[2:])
+        super().__init__(site, grid, (groups, patch, patch), (groups, channels, channels))
 
     def features_last(self, gradient: Tensor) -> Tensor:
-        return self._batched(gradient).movedim(1, -1)
+        return self._patches.batched(gradient).movedim(1, -1)
 
     def add_inputs(self, factors: FactorSums, keep: Tensor | None) -> None:
-        pixels = math.prod(self.grid[1:])
-        step = max(1, _PATCH_VALUES_PER_SLICE // (pixels * self._groups * self._patch_size))
-        for start in range(0, len(self._inputs), step):
-            rows = self._patches(self._inputs[start : start + step])
-            if keep is not None:
-                rows = rows[:, keep.view(-1, pixels)[start : start + step].T.flatten()]
-            factors[self._input_key].add_rows(rows)
+        gram, pixels, count = (
+            factors[self._input_key],
+            math.prod(self.grid[1:]),
+            math.prod(self.grid),
+        )
+        is_plain = keep is None and self._groups == 1 and not gram.is_diagonal
+        has_ample_rows = gram.num_rows + count >= gram.shape[1]
+        if (
+            is_plain
+            and has_ample_rows
+            and small_images.pixel_pairs_pay(self._patches, self._inputs)
+        ):
+            blocks = gram.kernel_blocks(self._patches.size, count)
+            small_images.add_pixel_pairs(self._patches, self._inputs, blocks)
+            return
+        for part, rows in self._patches.rows(self._inputs, self._groups, pixels):
+            gram.add_rows(
+                rows if keep is None else rows[:, keep.view(-1, pixels)[part].T.flatten()]
+            )
 
     def add_gradient(self, factors: FactorSums, gradient: Tensor, scale: float) -> None:
-        gradient = self._batched(gradient)
-        channels, pixels = gradient.shape[1] // self._groups, math.prod(self.grid[1:])
-        if gradient.is_contiguous() and channels <= min(32, pixels):
-            # With few channels, a product for each image costs less than transposing them all.
-            rows = gradient.view(len(gradient), self._groups, channels, pixels).mT
-        else:
-            rows = gradient.movedim(1, -1).reshape(-1, self._groups, channels).transpose(0, 1)
+        rows = _pixel_rows(self._patches.batched(gradient), self._groups)
         factors[self._output_key].add_rows(rows, scale)
 
-    def _patches(self, inputs: Tensor) -> Tensor:
-        """(groups, pixels · images, channels of a group · kernel)."""
-        axes = len(self._kernel)
-        margins = [width for pair in reversed(self._margins) for width in pair]
-        padded = F.pad(inputs, margins) if any(margins) else inputs
-        # With the images last, the patches are copied in long runs even if the images are small.
-        windows = padded.movedim(0, -1).contiguous()
-        for axis in range(axes):
-            windows = windows.unfold(1 + axis, self._spans[axis], self._stride[axis])
-            windows = windows[..., :: self._dilation[axis]]
-        windows = windows.permute(0, *range(2 + axes, 2 + 2 * axes), *range(1, 2 + axes))
-        return windows.reshape(self._groups, self._patch_size, -1).mT
 
-    def _batched(self, tensor: Tensor) -> Tensor:
-        return tensor if tensor.ndim == len(self._kernel) + 2 else tensor[None]
+class TransposedConvolutionCall(KroneckerCall):
+    """A linear layer from each input pixel to the patch of the output that it is spread over."""
 
-    def _per_axis(self, value: int | Sequence[int]) -> list[int]:
-        values = [value] if isinstance(value, int) else list(value)
-        return values * (len(self._kernel) // len(values))
+    def __init__(
+        self, site: Site, inputs: Tensor, output: Tensor, patches: Patches, groups: int
+    ) -> None:
+        self._patches, self._groups = patches, groups
+        self._inputs, output = patches.batched(snapshot(inputs)), patches.batched(output)
+        channels, patch = self._inputs.shape[1] // groups, output.shape[1] // groups * patches.size
+        grid = (len(output), *self._inputs.shape[2:])
+        super().__init__(site, grid, (groups, channels, channels), (groups, patch, patch))
+
+    def reached(self, gradient: Tensor) -> Tensor:
+        sizes = self._patches.batched(gradient).abs().sum(1, keepdim=True)
+        parts = self._patches.rows(sizes, 1, pixels := math.prod(self.grid[1:]))
+        reached = sizes.new_empty(len(sizes), pixels)
+        for part, rows in parts:
+            reached[part] = rows.sum(-1).view(pixels, -1).T
+        return reached.view(self.grid) != 0
+
+    def add_inputs(self, factors: FactorSums, keep: Tensor | None) -> None:
+        rows = self._inputs.movedim(1, -1).reshape(math.prod(self.grid), self._groups, -1)
+        factors[self._input_key].add_rows((rows if keep is None else rows[keep]).transpose(0, 1))
+
+    def add_gradient(self, factors: FactorSums, gradient: Tensor, scale: float) -> None:
+        gradient, pixels = self._patches.batched(gradient), math.prod(self.grid[1:])
+        for _, rows in self._patches.rows(gradient, self._groups, pixels):
+            factors[self._output_key].add_rows(rows, scale)
+
+
+def _pixel_rows(images: Tensor, groups: int) -> Tensor:
+    channels, pixels = images.shape[1] // groups, math.prod(images.shape[2:])
+    if images.is_contiguous() and channels <= min(64, pixels):
+        # With few channels, a product for each image costs less than transposing them all.
+        return images.view(len(images), groups, channels, pixels).mT
+    return images.movedim(1, -1).reshape(-1, groups, channels).transpose(0, 1)
 
 
 def _convolution(layers: Interceptor, func: Function, given: Arguments) -> Tensor | None:
-    weight, bias = given["weight"], given.get("bias")
-    site = layers.site(f"convolution with groups={given.get('groups', 1)}", weight, bias)
+    groups = given.get("groups", 1)
+    site = layers.site(f"convolution with groups={groups}", given["weight"], given.get("bias"))
     if not site.parameters:
         return None
-    inputs = given["input"].to(weight.dtype)
+    weight, bias = layers.detach(given["weight"]), layers.detach(given.get("bias"))
+    inputs, patches = given["input"].to(weight.dtype), Patches.of(weight.shape[2:], given)
+    is_plain = groups == 1 and inputs.ndim == weight.ndim and not weight.requires_grad
+    if is_plain and small_images.is_mostly_padding(patches, inputs):
+        output = small_images.convolve_as_matrix(patches, inputs, weight, bias)
+    else:
+        output = func(**given | {"input": inputs, "weight": weight, "bias": bias})
+    return layers.tap(output, ConvolutionCall(site, inputs, output, patches, groups))
+
+
+def _transposed(layers: Interceptor, func: Function, given: Arguments) -> Tensor | None:
+    weight, groups = given["weight"], given.get("groups", 1)
+    kind = f"transposed convolution with groups={groups}"
+    site = layers.site(kind, weight, given.get("bias"), transposed=True)
+    if not site.parameters:
+        return None
+    inputs, patches = given["input"].to(weight.dtype), Patches.of(weight.shape[2:], given)
     output = func(**given | {"input": inputs} | layers.detach_all(given, "weight", "bias"))
-    geometry = given.get("stride", 1), given.get("padding", 0), given.get("dilation", 1)
-    call = ConvolutionCall(site, inputs, output, weight, *geometry)
-    return layers.tap(output, call)
+    if site.weight is not None:
+        own = replace(site, bias=None)
+        output = layers.tap(output, TransposedConvolutionCall(own, inputs, output, patches, groups))
+    if site.bias is not None:
+        own = Site(kind, None, site.bias)
+        output = layers.tap(output, ConvolutionCall(own, inputs, output, patches, groups))
+    return output
 
 
 CONVOLUTION_RULES: Rules = dict.fromkeys(
-    (F.conv1d, F.conv2d, F.conv3d), LayerRule(_convolution, _ARGUMENTS)
+    (F.conv1d, F.conv2d, F.conv3d), LayerRule(_convolution, (*_COMMON, "dilation", "groups"))
+) | dict.fromkeys(
+    (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d),
+    LayerRule(_transposed, (*_COMMON, "output_padding", "groups", "dilation")),
 )

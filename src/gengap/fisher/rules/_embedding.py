@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gengap.fisher.kfac import FactorSums
+from gengap.fisher.kfac import EMBEDDING, FactorSums
 from gengap.fisher.rules._calls import KroneckerCall, Site, snapshot
 from gengap.fisher.rules._interceptor import Arguments, Function, Interceptor, LayerRule, Rules
 
@@ -34,7 +34,7 @@ class EmbeddingCall(KroneckerCall):
 
 def _embedding(layers: Interceptor, func: Function, given: Arguments) -> Tensor:
     tokens, weight, padding = given["input"], given["weight"], None
-    site = layers.site("embedding", weight, None, transposed=True)
+    site = layers.site(EMBEDDING, weight, None, transposed=True)
     if site in layers.repeated:
         shape = tokens.shape[1:] if tokens.ndim > 1 and len(tokens) == 1 else tokens.shape
         tokens = tokens.expand(layers.batch_size, *shape)

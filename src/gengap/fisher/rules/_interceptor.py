@@ -2,23 +2,29 @@
 
 A layer is recognised when a measured parameter reaches a function such as `F.linear`, whatever
 module calls it. There the parameter is cut from the graph and a tap is put in. A parameter that
-is still in the graph afterwards was used in some other way, and is refused.
+is still in the graph afterwards was used in some other way, and falls to the general rule.
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gengap._compat import switch_off_checkpointing
-from gengap.fisher.model import Network
+from gengap.fisher.model import Network, graph_nodes
 from gengap.fisher.rules._calls import Call, Site
-from gengap.fisher.rules._taps import Channel, Tap
+from gengap.fisher.rules._taps import Channel, ComputedWeight, Tap
 
 Function = Callable[..., Any]
 Arguments = dict[str, Any]
+
+# A tensor with a longer history is taken for an activation.
+_MOST_STEPS_FROM_PARAMETERS = 100
+# Rounding leaves a few exact zeros in a gradient; more of them show a mask.
+_MOST_ZEROS = 1e-3
 
 
 class Intercept(Protocol):
@@ -30,6 +36,8 @@ class LayerRule(NamedTuple):
     intercept: Intercept
     #: The function's positional arguments, where it is built in and has no signature.
     arguments: tuple[str, ...] = ()
+    #: Whether they have no fixed names, and are given together as `args`.
+    variadic: bool = False
 
 
 Rules = Mapping[Any, LayerRule]
@@ -41,6 +49,7 @@ class Interceptor(TorchFunctionMode):
     Args:
         repeated: Embeddings whose lookup is common to all examples, such as one of positions.
             It is repeated for each of `batch_size` examples, to keep their gradients apart.
+        general: The parameters under the general rule, which no layer claims.
     """
 
     def __init__(
@@ -49,13 +58,16 @@ class Interceptor(TorchFunctionMode):
         network: Network,
         batch_size: int,
         repeated: Collection[Site],
+        general: Set[str],
     ) -> None:
         super().__init__()
         self.channel = Channel()
         #: Masks that are true where an embedding or an attention layer was told of padding.
         self.padding: list[Tensor] = []
-        self.batch_size, self.repeated = batch_size, repeated
+        self.batch_size, self.repeated, self.general = batch_size, repeated, general
         self._rules, self._network = rules, network
+        #: By `id`: each computed weight, which keeps that `id` taken, and what its layer gets.
+        self._computed: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(
         self, func: Function, types: Any, args: Sequence[Any] = (), kwargs: Arguments | None = None
@@ -64,24 +76,67 @@ class Interceptor(TorchFunctionMode):
         switch_off_checkpointing()
         if (rule := self._rules.get(func)) is None:
             return func(*args, **kwargs)
-        names = rule.arguments or inspect.signature(func).parameters
-        output = rule.intercept(self, func, dict(zip(names, args, strict=False), **kwargs))
+        if rule.variadic:
+            given = dict(args=args, **kwargs)
+        else:
+            names = rule.arguments or inspect.signature(func).parameters
+            given = dict(zip(names, args, strict=False), **kwargs)
+        output = rule.intercept(self, func, given)
         return func(*args, **kwargs) if output is None else output
 
     def site(
         self, kind: str, weight: Any, bias: Any, part: int = 0, transposed: bool = False
     ) -> Site:
-        names = self._network.names
-        return Site(kind, names.get(id(weight)), names.get(id(bias)), part, transposed)
+        """A layer's measured parameters. Its weight may be computed from one of the same size."""
+        source = self._source(weight)
+        names = source or self.name(weight), self.name(bias)
+        return Site(kind, *names, part, transposed, computed=source is not None)
+
+    def name(self, tensor: Any) -> str | None:
+        """The name of a measured parameter that a layer may claim."""
+        name = self._network.names.get(id(tensor))
+        return None if name in self.general or name in self._network.coverage.skipped else name
+
+    def sources(self, tensor: Tensor) -> dict[str, Tensor]:
+        """The measured parameters that `tensor` comes from; none if a layer lies on the way."""
+        leaves = [tensor] if tensor.is_leaf else []
+        for steps, node in enumerate(graph_nodes(tensor)):
+            if hasattr(node, "call") or steps > _MOST_STEPS_FROM_PARAMETERS:
+                return {}
+            leaves += [node.variable] if hasattr(node, "variable") else []
+        found = {self._network.names.get(id(leaf), ""): leaf for leaf in leaves}
+        is_ours = all(self._network.parameters.get(name) is leaf for name, leaf in found.items())
+        return found if is_ours else {}
 
     def tap(self, output: Tensor, call: Call) -> Tensor:
         """`output`, such that `call` gets the gradient there in each backward pass."""
         return Tap.apply(output, self.channel.anchor, self.channel, call)
 
     def detach(self, tensor: Any) -> Any:
-        """A measured parameter cut from the graph, and anything else as it is."""
-        name = self._network.names.get(id(tensor))
+        """A tensor that `site` has claimed, cut from the graph, and anything else as it is."""
+        if id(tensor) in self._computed:
+            return self._computed[id(tensor)][1]
+        name = self.name(tensor)
         return tensor if name is None else self._network.parameters[name].detach()
 
     def detach_all(self, given: Arguments, *names: str) -> Arguments:
         return {name: self.detach(given[name]) for name in names if name in given}
+
+    def _source(self, weight: Tensor | None) -> str | None:
+        """The one parameter for whose values a computed weight's stand, as v's in g · v / ‖v‖."""
+        if weight is None or weight.is_leaf:
+            return None
+        sources = self.sources(weight)
+        alike = [name for name, x in sources.items() if x.numel() == weight.numel() and x.ndim > 1]
+        if len(alike) != 1 or not self.name(sources[alike[0]]):
+            return None
+        generator = torch.Generator().manual_seed(0)
+        probe = torch.randn(weight.shape, generator=generator).to(weight)
+        (gradient,) = torch.autograd.grad(weight, sources[alike[0]], probe, retain_graph=True)
+        if int((gradient == 0).sum()) > _MOST_ZEROS * weight.numel():
+            # K-FAC in a pruned weight would count the pruned values as free.
+            return None
+        others = sources.keys() - alike
+        cut = ComputedWeight.apply(weight, others) if others else weight.detach()
+        self._computed[id(weight)] = weight, cut
+        return alike[0]

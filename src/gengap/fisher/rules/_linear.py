@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gengap.fisher.kfac import FactorSums
+from gengap._compat import view_base
+from gengap.fisher.kfac import LINEAR, FactorSums
 from gengap.fisher.rules._calls import KroneckerCall, Site, snapshot
 from gengap.fisher.rules._interceptor import Arguments, Function, Interceptor, LayerRule, Rules
 from gengap.fisher.rules._taps import LinearTap
@@ -24,22 +25,38 @@ class LinearCall(KroneckerCall):
 
 
 def _linear(layers: Interceptor, func: Function, given: Arguments) -> Tensor | None:
-    inputs, weight, bias = given["input"], given["weight"], given.get("bias")
-    site = layers.site("linear", weight, bias)
-    if not site.parameters or weight.ndim != 2:
-        return None
-    return project(layers, site, inputs, layers.detach(weight), layers.detach(bias))
+    return _apply(layers, given["input"], given["weight"], given.get("bias"), transposed=False)
 
 
 def _product(layers: Interceptor, func: Function, given: Arguments) -> Tensor | None:
     """`x @ weight` and `addmm(bias, x, weight)`, as GPT-2 writes its linear layers."""
-    inputs, weight = given.get("mat1"), given.get("mat2")
     bias = given.get("bias")
-    site = layers.site("transposed linear", weight, bias, transposed=True)
-    plain = given.keys() <= {"bias", "mat1", "mat2"} and (bias is None or bias.ndim == 1)
-    if not plain or inputs is None or site.weight is None or given["mat2"].ndim != 2:
+    if given.keys() - {"bias"} != {"mat1", "mat2"} or not (bias is None or bias.ndim == 1):
         return None
-    return project(layers, site, inputs, layers.detach(weight).T, layers.detach(bias))
+    return _apply(layers, given["mat1"], given["mat2"], bias, transposed=True)
+
+
+def _apply(
+    layers: Interceptor, inputs: Tensor, matrix: Tensor, bias: Tensor | None, transposed: bool
+) -> Tensor | None:
+    """The layer with `matrix` as its weight, which if `transposed` is (inputs, outputs)."""
+    if matrix.ndim != 2:
+        return None
+    if (base := view_base(matrix)) is not None and layers.name(base) and _mirrors(matrix, base):
+        matrix, transposed = base, not transposed
+    kind = "transposed linear" if transposed else LINEAR
+    site = layers.site(kind, matrix, bias, transposed=transposed)
+    if not site.parameters:
+        return None
+    weight = layers.detach(matrix)
+    return project(layers, site, inputs, weight.T if transposed else weight, layers.detach(bias))
+
+
+def _mirrors(view: Tensor, base: Tensor) -> bool:
+    return view.requires_grad and (view.shape, view.stride()) == (
+        base.shape[::-1],
+        base.stride()[::-1],
+    )
 
 
 def project(

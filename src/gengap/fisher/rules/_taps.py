@@ -1,6 +1,6 @@
 """Autograd nodes that report the gradient at a layer's output and compute none for its weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,9 @@ from gengap.fisher.rules._calls import Call
 
 Receiver = Callable[[Call, Tensor], None]
 
+# With a larger share of rows that are not zero, picking them out costs more than it saves.
+_MOST_LIVE_ROWS = 0.9
+
 
 class Channel:
     """Connects the taps of one forward pass to whoever runs a backward pass through them."""
@@ -19,15 +22,39 @@ class Channel:
         # Every tap takes this as an input, so asking for its gradient visits exactly the taps.
         self.anchor = torch.zeros((), requires_grad=True)
         self.receiver: Receiver | None = None
-        self.skips_zero_rows = False
+        #: Whether a linear layer may hand its receiver only the rows that are not zero.
+        self.skips_zero_rows = True
 
-    def send(self, output: Tensor, vectors: Tensor, receiver: Receiver, sparse: bool) -> None:
-        """Send `vectors` back from `output`. If `sparse`, linear layers leave out zero rows."""
-        self.receiver, self.skips_zero_rows = receiver, sparse
+    def send(
+        self, output: Tensor, vectors: Tensor, receiver: Receiver, parameters: Sequence[Tensor]
+    ) -> tuple[Tensor | None, ...]:
+        """Send `vectors` back from `output` to the taps, and return the `parameters`' gradients."""
+        self.receiver, wanted = receiver, [self.anchor, *parameters]
         try:
-            torch.autograd.grad(output, self.anchor, vectors, retain_graph=True, allow_unused=True)
+            found = torch.autograd.grad(
+                output, wanted, vectors, retain_graph=True, allow_unused=True
+            )
         finally:
             self.receiver = None
+        return found[1:]
+
+
+class ComputedWeight(torch.autograd.Function):
+    """The identity. It marks a weight of whose sources only `others` still need gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, others: set[str]) -> Tensor:
+        ctx.other_sources = others
+        return weight.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient, None
+
+
+def other_sources(node: Any) -> set[str]:
+    """The `others` of an autograd node that `ComputedWeight` made; none for any other node."""
+    return getattr(node, "other_sources", set())
 
 
 class Tap(torch.autograd.Function):
@@ -65,9 +92,8 @@ class LinearTap(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         num_outputs, num_inputs = ctx.weight.shape
-        rows, live = gradient.reshape(-1, num_outputs), None
-        if ctx.channel.skips_zero_rows:
-            live = ((rows.amax(1) != 0) | (rows.amin(1) != 0)).nonzero()[:, 0]
+        rows = gradient.reshape(-1, num_outputs)
+        if (live := _live_rows(rows) if ctx.channel.skips_zero_rows else None) is not None:
             rows = rows.index_select(0, live)
         ctx.channel.receiver(ctx.call, rows.view(gradient.shape) if live is None else rows)
         if not ctx.needs_input_grad[0]:
@@ -78,3 +104,11 @@ class LinearTap(torch.autograd.Function):
             all_rows = result.new_zeros(gradient.numel() // num_outputs, num_inputs)
             result = all_rows.index_copy_(0, live, result)
         return result.view(*gradient.shape[:-1], num_inputs), *(None,) * 5
+
+
+def _live_rows(rows: Tensor) -> Tensor | None:
+    """The rows that are not zero, unless a few columns show that nearly all of them are."""
+    columns = rows[:, :16]
+    if not len(rows) or int(columns.any(1).sum()) > _MOST_LIVE_ROWS * len(rows):
+        return None
+    return ((rows.amax(1) != 0) | (rows.amin(1) != 0)).nonzero()[:, 0]

@@ -11,6 +11,7 @@ from gengap._batches import rereadable
 from gengap._errors import GengapError
 from gengap.bounds import kappa
 from gengap.fisher import check_count, warn_if_misleading
+from gengap.fisher.model import num_inputs, unwrap
 from gengap.measures.effective_dimension._local import check_settings
 from gengap.measures.effective_dimension._region import check_comparable, integrate, sample_spectra
 
@@ -41,7 +42,7 @@ def global_effective_dimension(
     gamma: float = 1.0,
     samples: int = 20,
     box: tuple[float, float] = (-1.0, 1.0),
-    fisher: str = "exact",
+    fisher: str = "auto",
     backend: str = "auto",
     *,
     seed: int = 0,
@@ -68,7 +69,9 @@ def global_effective_dimension(
         return torch.empty_like(centre).uniform_(low, high, generator=generator)
 
     options |= {"fisher": fisher, "backend": backend, "seed": seed}
-    spectra = sample_spectra(model, rereadable(data), point_in_box, samples, options)
+    spectra = sample_spectra(
+        model, rereadable(data, num_inputs(unwrap(model))), point_in_box, samples, options
+    )
     check_comparable(spectra)
     n = spectra[0].num_examples if n is None else int(n)
     value, std = integrate(spectra, kappa(n, gamma))

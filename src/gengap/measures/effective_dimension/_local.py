@@ -12,7 +12,7 @@ from gengap._errors import GengapError
 from gengap._threads import GLOBAL_STATE
 from gengap.bounds import ball_radius, check_gamma, kappa
 from gengap.fisher import Spectrum, check_count, fisher_spectrum, warn_if_misleading
-from gengap.fisher.model import select_parameters
+from gengap.fisher.model import num_inputs, select_parameters, unwrap
 from gengap.measures.effective_dimension._region import check_comparable, integrate, sample_spectra
 
 
@@ -44,7 +44,7 @@ def local_effective_dimension(
     gamma: float = 1.0,
     samples: int = 0,
     epsilon: float | None = None,
-    fisher: str = "exact",
+    fisher: str = "auto",
     backend: str = "auto",
     *,
     seed: int = 0,
@@ -67,7 +67,7 @@ def local_effective_dimension(
     """
     check_settings(n, gamma, samples, epsilon)
     options |= {"fisher": fisher, "backend": backend, "seed": seed}
-    data = rereadable(data) if samples else data
+    data = rereadable(data, num_inputs(unwrap(model))) if samples else data
     if spectrum:
         _check_belongs(spectrum, model, options)
     midpoint = spectrum or fisher_spectrum(model, data, **options)
@@ -75,6 +75,12 @@ def local_effective_dimension(
     resolution, radius = kappa(n, gamma), ball_radius(n, epsilon)
     spectra = [midpoint]
     if samples:
+        # What the midpoint left out stays where it is.
+        exclude = options.get("exclude") or ()
+        options["exclude"] = [
+            *([exclude] if isinstance(exclude, str) else exclude),
+            *midpoint.skipped,
+        ]
         spectra = sample_spectra(model, data, partial(point_in_ball, radius), samples, options)
         check_comparable([midpoint, *spectra])
     value, std = integrate(spectra, resolution)
@@ -86,9 +92,12 @@ def local_effective_dimension(
 def _check_belongs(spectrum: Spectrum, model: nn.Module, options: dict[str, Any]) -> None:
     with GLOBAL_STATE:
         selected = select_parameters(model, options.get("layers"), options.get("exclude"))
+    skipped = spectrum.skipped if options.get("unsupported") == "skip" else ()
+    # `auto` chooses between the two that estimate the same matrix.
+    fisher = "exact" if (options["fisher"], spectrum.fisher) == ("auto", "empirical") else None
     wanted = {
-        "num_parameters": sum(parameter.numel() for parameter in selected.values()),
-        "fisher": options["fisher"],
+        "num_parameters": sum(x.numel() for name, x in selected.items() if name not in skipped),
+        "fisher": fisher or options["fisher"],
         "dense": options.get("dense", False),
         "likelihood": options.get("likelihood", "auto"),
     }

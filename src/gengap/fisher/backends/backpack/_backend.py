@@ -48,6 +48,7 @@ class BackpackBackend(Backend):
                 loss(layers(stack.inputs[examples])).backward()
             for original, layer in zip(stack.layers, layers, strict=True):
                 self._collect(original, layer, len(examples), directions.scale)
+            self._advance(len(examples))
 
     def _extended(self, layers: tuple[nn.Module, ...]) -> tuple[nn.Module, ...]:
         """Copies that share the weights' memory but no hook, gradient or result."""

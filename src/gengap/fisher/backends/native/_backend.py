@@ -13,9 +13,8 @@ from gengap.fisher.backends.native._forward_pass import ForwardPass
 from gengap.fisher.backends.native._layout import Layout
 from gengap.fisher.backends.native._packing import Packing, repack
 from gengap.fisher.backends.native._perceptron import add_perceptron, is_perceptron
-from gengap.fisher.kfac import FactorKey
 from gengap.fisher.outputs import Directions
-from gengap.fisher.rules import Call, KroneckerCall, LinearCall, NormCall, Site
+from gengap.fisher.rules import Call, ExampleBlock, ExampleCall, KroneckerCall, LinearCall, Site
 
 # Linear layers skip rows of zeros, so only the activations between them work on an idle slot.
 _IDLE_COST_OF_LINEAR_MODELS = 0.15
@@ -33,16 +32,18 @@ def is_wide_and_linear(model: nn.Module) -> bool:
 
 class NativeBackend(Backend):
     _layout: Layout | None = None
+    _general: frozenset[str] = frozenset()
 
     def add(self, batch: Batch) -> None:
         if is_perceptron(self._network, batch):
             add_perceptron(self._network, batch, self._dry_run, self._choose, self._factors)
+            self._advance(batch.size)
             return
         if (forward := self._separating_pass(batch)) is None:
             for example in range(batch.size):
                 self.add(batch[example : example + 1])
             return
-        directions = self._choose(forward.outputs)
+        directions = self._choose(forward.outputs, self._factors.has_diagonal_outputs)
         self._add_inputs(forward)
         counts, logits = directions.counts, forward.outputs.logits.detach()
         plain = all(isinstance(call, LinearCall) for call in forward.calls)
@@ -60,10 +61,23 @@ class NativeBackend(Backend):
             self._add_repacked(batch, logits, directions, packing)
 
     def _forward(self, batch: Batch, repeated: Collection[Site]) -> ForwardPass:
-        forward = ForwardPass(self._network, self._dry_run.likelihood, batch, repeated)
-        shapes = [call.factor_shapes() for call in forward.calls]
-        self._factors.reserve({key: shape for some in shapes for key, shape in some.items()})
-        return forward
+        """The forward pass, with the general rule for each parameter that no layer can claim."""
+        network, coverage = self._network, self._factors.coverage
+        forward = ForwardPass(network, self._dry_run.likelihood, batch, repeated, self._general)
+        shapes = forward.factor_shapes()
+        irregular = {block.parameter for block in forward.untapped} | self._factors.clashes(shapes)
+        if not (irregular := irregular - self._general):
+            self._factors.reserve(shapes)
+            return forward
+        if late := irregular & coverage.reached:
+            coverage.refuse(
+                late,
+                f"The model uses {', '.join(sorted(late))} as one kind of layer on the first "
+                "examples, and in another way on later ones.",
+            )
+        self._general |= irregular - late
+        del forward
+        return self._forward(batch, repeated)
 
     def _separating_pass(self, batch: Batch) -> ForwardPass | None:
         """The forward pass of `batch`, unless a layer would mix up its examples' gradients."""
@@ -98,22 +112,27 @@ class NativeBackend(Backend):
         self, forward: ForwardPass, directions: Directions, packing: Packing
     ) -> None:
         axes = self._layout.axes if self._layout is not None and forward.size > 1 else {}
-        # A normalisation that is called twice has one gradient for each example: the sum.
-        example_gradients: dict[FactorKey, Tensor] = {}
+        # A parameter that is used twice has one gradient for each example: the sum.
+        example_gradients: dict[ExampleBlock, Tensor] = {}
+
+        def collect(gradients: dict[ExampleBlock, Tensor]) -> None:
+            for block, rows in gradients.items():
+                earlier = example_gradients.get(block)
+                example_gradients[block] = rows if earlier is None else earlier + rows
 
         def receive(call: Call, gradient: Tensor) -> None:
             if isinstance(call, KroneckerCall):
                 call.add_gradient(self._factors, gradient, directions.scale)
-            elif isinstance(call, NormCall):
-                for key, rows in call.example_gradients(gradient, axes.get(call.site)).items():
-                    example_gradients[key] = example_gradients.get(key, 0) + rows
+            elif isinstance(call, ExampleCall):
+                collect(call.example_gradients(gradient, axes.get(call.site)))
 
+        examples_per_direction = len(directions.counts) / max(1, int(directions.counts.sum()))
         for step in range(packing.passes):
             numbers = packing.first_directions + step
             vectors = directions.vectors(packing.examples, numbers, forward.outputs.logits)
-            busy = int((numbers < directions.counts[packing.examples]).sum())
-            # Several positions leave rows of zeros too: those after a token, under a causal mask.
-            forward.send(vectors, receive, sparse=busy < 0.9 * forward.size or vectors.shape[1] > 1)
+            collect(forward.send(vectors, receive))
             while example_gradients:
-                key, rows = example_gradients.popitem()
-                self._factors[key].add_rows(rows[None], directions.scale)
+                block, rows = example_gradients.popitem()
+                block.add(self._factors, rows, directions.scale)
+            busy = int((numbers < directions.counts[packing.examples]).sum())
+            self._advance(busy * examples_per_direction)

@@ -1,37 +1,75 @@
 """One tapped forward pass, through which any number of backward passes can be sent."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Set
 
 import torch
 from torch import Tensor
 
 from gengap._batches import Batch
-from gengap.fisher.model import Network, graph_nodes, uncovered
+from gengap.fisher.kfac import FactorKey
+from gengap.fisher.model import Network, graph_nodes
 from gengap.fisher.outputs import Likelihood
-from gengap.fisher.rules import RULES, Call, Interceptor, Receiver, Site
+from gengap.fisher.rules import (
+    RULES,
+    Call,
+    ExampleBlock,
+    Interceptor,
+    KroneckerCall,
+    Receiver,
+    Site,
+    other_sources,
+)
 
 
 class ForwardPass:
-    """The outputs of `batch`, and the layer calls that they depend on."""
+    """The outputs of `batch`, and the layer calls that they depend on. See `Interceptor`."""
 
     def __init__(
-        self, network: Network, likelihood: Likelihood, batch: Batch, repeated: Collection[Site]
+        self,
+        network: Network,
+        likelihood: Likelihood,
+        batch: Batch,
+        repeated: Collection[Site],
+        general: Set[str],
     ) -> None:
-        with Interceptor(RULES, network, batch.size, repeated) as interceptor:
+        with Interceptor(RULES, network, batch.size, repeated, general) as interceptor:
             output = network(batch)
         self.size = batch.size
         self.outputs = likelihood.read(output, batch)
-        self.calls = _calls_behind(output, network)
+        nodes = list(graph_nodes(output))
+        self.calls = [node.call for node in nodes if isinstance(getattr(node, "call", None), Call)]
+        names = network.parameters_behind(output, stop=lambda node: bool(other_sources(node)))
+        names = names.union(*map(other_sources, nodes)) - network.coverage.skipped
+        #: The parameters that bypass the taps. Autograd sums their gradients over the examples.
+        self.untapped = {
+            ExampleBlock.general(name, parameter.shape): parameter
+            for name, parameter in network.parameters.items()
+            if name in names
+        }
         self._channel = interceptor.channel
         self._padding = [
             mask for mask in (*self.outputs.padding, *interceptor.padding) if mask.any()
         ]
 
-    def send(self, vectors: Tensor, receiver: Receiver, sparse: bool = False) -> None:
-        """Send `vectors` backwards; `receiver` gets each call with the gradient at its output."""
-        if self.calls:
-            self._channel.send(self.outputs.logits, vectors, receiver, sparse)
+    def factor_shapes(self) -> dict[FactorKey, tuple[int, ...]]:
+        """The sums that this pass adds to."""
+        shapes = [part.factor_shapes() for part in (*self.calls, *self.untapped)]
+        return {key: shape for some in shapes for key, shape in some.items()}
+
+    def send(self, vectors: Tensor, receiver: Receiver) -> dict[ExampleBlock, Tensor]:
+        """Send `vectors` backwards, and return the gradients of the `untapped` parameters.
+
+        `receiver` gets each call with the gradient at its output.
+        """
+        if not (self.calls or self.untapped):
+            return {}
+        self._channel.skips_zero_rows = True
+        found = self._channel.send(
+            self.outputs.logits, vectors, receiver, [*self.untapped.values()]
+        )
+        pairs = zip(self.untapped, found, strict=True)
+        return {block: x.to_dense().reshape(1, -1) for block, x in pairs if x is not None}
 
     def rows_reached(self, example: int | None = None) -> dict[Call, Tensor]:
         """For each call, the rows that the measured outputs (of one example, or all) depend on."""
@@ -41,7 +79,13 @@ class ForwardPass:
         if example is not None:
             vectors[torch.arange(self.size) != example] = 0
         reached: dict[Call, Tensor] = {}
-        self.send(vectors, lambda call, gradient: reached.update({call: call.reached(gradient)}))
+
+        def receive(call: Call, gradient: Tensor) -> None:
+            reached[call] = call.reached(gradient)
+
+        if self.calls:
+            self._channel.skips_zero_rows = False
+            self._channel.send(logits, vectors, receive, ())
         return reached
 
     def rows_without_padding(self) -> dict[Call, Tensor]:
@@ -56,6 +100,8 @@ class ForwardPass:
             return {}
         kept = {}
         for call, reached in self.rows_reached().items():
+            if not isinstance(call, KroneckerCall):
+                continue
             idle = ~reached.flatten()
             padding = torch.zeros_like(idle)
             for layouts in masks:
@@ -65,17 +111,3 @@ class ForwardPass:
             if padding.any():
                 kept[call] = ~padding
         return kept
-
-
-def _calls_behind(output: Tensor, network: Network) -> list[Call]:
-    """Walk the graph of `output` for its taps, and refuse parameters that bypass them."""
-    if stray := network.parameters_behind(output):
-        raise uncovered(
-            stray,
-            f"K-FAC has no rule for the way the model uses {', '.join(sorted(stray))}: not only "
-            "as the weight or bias of a linear, convolution, embedding, normalisation or "
-            "attention layer.",
-            "For a small model, dense=True covers every parameter.",
-        )
-    calls = (getattr(node, "call", None) for node in graph_nodes(output))
-    return [call for call in calls if isinstance(call, Call)]

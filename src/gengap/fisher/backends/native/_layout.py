@@ -13,7 +13,8 @@ import torch
 from gengap._batches import Batch
 from gengap.fisher.backends._dry_run import same_outputs
 from gengap.fisher.backends.native._forward_pass import ForwardPass
-from gengap.fisher.rules import Call, NormCall, Site
+from gengap.fisher.kfac import EMBEDDING
+from gengap.fisher.rules import Call, ExampleCall, Site
 
 # An uncommon size, so that the examples' axis is seldom as long as another.
 _PROBE_SIZE = 5
@@ -21,7 +22,7 @@ _PROBE_SIZE = 5
 
 @dataclass(frozen=True)
 class Layout:
-    """The layers that keep examples apart, with the examples' axis in the normalisations."""
+    """The layers that keep examples apart, with the examples' axis in each `ExampleCall`."""
 
     axes: dict[Site, int | None]
     #: Embeddings that keep them apart only if their lookup is repeated for each example.
@@ -32,8 +33,10 @@ class Layout:
     def probe(cls, batch: Batch, run: Callable[[Batch, Collection[Site]], ForwardPass]) -> "Layout":
         sample = batch[:_PROBE_SIZE]
         plain = run(sample, ())
+        if plain.untapped:
+            return cls({}, frozenset(), complete=False)
         axes, mixed = _find_axes(plain)
-        if mixed and all(site.kind == "embedding" for site in mixed):
+        if mixed and all(site.kind == EMBEDDING for site in mixed):
             try:
                 spread = run(sample, mixed)
             except (RuntimeError, ValueError, IndexError, AssertionError):
@@ -46,9 +49,9 @@ class Layout:
 
     def separates(self, forward: ForwardPass) -> bool:
         """Whether the probe's findings hold for `forward`, which may have taken other branches."""
-        return all(
+        return not forward.untapped and all(
             call.site in self.axes
-            and ((axis := self.axes[call.site]) is None or call.grid[axis:][:1] == (forward.size,))
+            and ((axis := self.axes[call.site]) is None or _may_hold(call, axis, forward.size))
             for call in forward.calls
         )
 
@@ -60,11 +63,15 @@ def _find_axes(forward: ForwardPass) -> tuple[dict[Site, int | None], set[Site]]
     mixed = set()
     for call in forward.calls:
         rows = torch.stack([by_call[call] for by_call in reached])
-        axis = _example_axis(call, rows) if isinstance(call, NormCall) else None
-        unplaced = isinstance(call, NormCall) and axis is None
+        axis = _example_axis(call, rows) if isinstance(call, ExampleCall) else None
+        unplaced = isinstance(call, ExampleCall) and axis is None
         if unplaced or (rows.sum(0) > 1).any() or axes.setdefault(call.site, axis) != axis:
             mixed.add(call.site)
     return axes, mixed
+
+
+def _may_hold(call: Call, axis: int, examples: int) -> bool:
+    return isinstance(call, ExampleCall) and call.may_hold_examples(axis, examples)
 
 
 def _example_axis(call: Call, rows: torch.Tensor) -> int | None:
@@ -73,6 +80,6 @@ def _example_axis(call: Call, rows: torch.Tensor) -> int | None:
     fitting = (
         axis
         for axis, index in enumerate(indices)
-        if call.grid[axis] == len(rows) and torch.equal(index, example)
+        if _may_hold(call, axis, len(rows)) and torch.equal(index, example)
     )
     return next(fitting, None)

@@ -14,7 +14,7 @@ from gengap._batches import Batch
 from gengap._compat import all_children, has_global_hooks, has_hooks
 from gengap.fisher.backends._dry_run import DryRun
 from gengap.fisher.backends.native._packing import repeat_examples
-from gengap.fisher.kfac import FactorSums, matmul, zeros
+from gengap.fisher.kfac import LINEAR, FactorSums, matmul, zeros
 from gengap.fisher.model import Network
 from gengap.fisher.outputs import DirectionChooser
 from gengap.fisher.rules import LinearCall, Site
@@ -52,7 +52,7 @@ def add_perceptron(
     """Add `batch` to `factors`."""
     output, steps = _forward(network, batch, factors)
     outputs = dry_run.likelihood.read(output, batch)
-    directions = choose(outputs)
+    directions = choose(outputs, factors.has_diagonal_outputs)
     examples, numbers = repeat_examples(directions.counts)
     capacity = dry_run.capacity(batch)
     for start in range(0, len(examples), capacity):
@@ -86,7 +86,7 @@ def _forward(network: Network, batch: Batch, factors: FactorSums) -> tuple[Tenso
     for layer in _layers(network.model):
         if isinstance(layer, nn.Linear):
             names, weight = network.names, layer.weight.detach()
-            site = Site("linear", names[id(layer.weight)], names.get(id(layer.bias)))
+            site = Site(LINEAR, names[id(layer.weight)], names.get(id(layer.bias)))
             call = LinearCall(site, x, len(weight), copy=False)
             factors.reserve(call.factor_shapes())
             call.add_inputs(factors, None)
