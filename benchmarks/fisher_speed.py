@@ -1,8 +1,9 @@
-"""Time gengap beside BackPACK, NNGeometry and curvlinops, and check that all four agree.
+"""Time gengap beside BackPACK, NNGeometry, curvlinops and kronfluence, and check that all agree.
 
     python benchmarks/fisher_speed.py --mnist DIR --cifar DIR --cache DIR
 
-Needs the `benchmark` extra. Exits with 1 if an effective dimension differs by more than 1e-4.
+Needs the `benchmark` and `pretrained` extras, and uses kronfluence if it is installed. Exits with 1
+if an exact effective dimension differs by more than 1e-4, or a sampled one by more than 2%.
 """
 
 import argparse
@@ -16,16 +17,27 @@ import torch
 from fisher_benchmark import cases, race, resources
 from fisher_benchmark.peers import PEERS
 
-AGREEMENT = 1e-4
-PARTS = ("untrained", "converged", "lenet", "shortcuts", "profile", "memory")
+AGREEMENT = {"exact": 1e-4, "mc": 0.02}
+PARTS = (
+    "untrained",
+    "converged",
+    "lenet",
+    "resnet",
+    "vit",
+    "vit-mc",
+    "shortcuts",
+    "profile",
+    "memory",
+)
 
 
 def compare(case: cases.Case) -> bool:
     """Print one case's table, and return whether all libraries agree."""
-    race.ours(case.head(64))
+    with warnings.catch_warnings(action="ignore"):  # A warm-up, on too few examples for `mc`.
+        race.ours(case.head(20))
     # Timed before and after the peers, in case the machine's speed drifts.
     first, spectrum = race.ours(case)
-    peers = [race.peer(name, case) for name in PEERS]
+    peers = [race.peer(name, case) for name in case.peers if name in PEERS]
     last, _ = race.ours(case)
     print(f"\n{case.title}: d = {spectrum.num_parameters:,}, {spectrum.num_examples:,} examples")
     print(f"  {'library':<14}{'batch':>6}{'seconds':>9}{'ED':>14}{'off by':>9}")
@@ -37,9 +49,12 @@ def compare(case: cases.Case) -> bool:
             f"{entry.effective_dimension:>14,.1f}{differences[-1]:>9.0e}"
         )
     fastest = min(peers, key=lambda entry: entry.seconds)
-    speedup = fastest.seconds / ((first.seconds + last.seconds) / 2)
-    print(f"  On average, gengap is {speedup:.2f}× as fast as {fastest.name}.", flush=True)
-    return all(difference <= AGREEMENT for difference in differences)
+    seconds = (first.seconds + last.seconds) / 2
+    speedup = fastest.seconds / seconds
+    print(f"  On average, gengap is {speedup:.2f}× as fast as {fastest.name}.")
+    rate = resources.share_of_peak(case, spectrum.directions_per_example, seconds)
+    print(f"  That is {rate}.", flush=True)
+    return all(difference <= AGREEMENT[case.fisher] for difference in differences)
 
 
 def shortcuts(case: cases.Case) -> None:
@@ -81,6 +96,12 @@ def main() -> int:
         agreed &= compare(converged)
     if "lenet" in args.only:
         agreed &= compare(cases.lenet(args.mnist))
+    if "resnet" in args.only:
+        agreed &= compare(cases.resnet())
+    if "vit" in args.only:
+        agreed &= compare(cases.vit(500, "exact"))
+    if "vit-mc" in args.only:
+        agreed &= compare(cases.vit(2000, "mc"))
     if "shortcuts" in args.only:
         shortcuts(converged)
     if "profile" in args.only:
@@ -90,7 +111,7 @@ def main() -> int:
         for examples in (4_000, 40_000):
             print(f"  {examples:,} examples: {resources.extra_memory(examples) / 1e9:.2f} GB")
     if not agreed:
-        print(f"\nThe libraries differ by more than {AGREEMENT:g}.", file=sys.stderr)
+        print("\nThe libraries disagree.", file=sys.stderr)
     return 0 if agreed else 1
 
 

@@ -21,6 +21,10 @@ class Case:
     model: nn.Module
     inputs: Tensor
     targets: Tensor
+    fisher: str = "exact"
+    peers: tuple[str, ...] = ("BackPACK KFLR", "NNGeometry", "curvlinops")
+    #: Where the search for a peer's best batch size starts.
+    batch_size: int = 512
 
     def head(self, examples: int) -> "Case":
         return replace(self, inputs=self.inputs[:examples], targets=self.targets[:examples])
@@ -57,6 +61,41 @@ def lenet(mnist_root: Path) -> Case:
     data = load_data("mnist", mnist_root).train
     torch.manual_seed(0)
     return Case("Untrained LeNet, MNIST", LeNet(), data.inputs, data.targets)
+
+
+def resnet() -> Case:
+    from torchvision.models import resnet18
+
+    torch.manual_seed(0)
+    model = _linear_and_convolutions(resnet18(num_classes=10))
+    return Case("Untrained ResNet-18", model, *_noise(2000), peers=("curvlinops",), batch_size=256)
+
+
+def vit(examples: int, fisher: str) -> Case:
+    """Width 192, depth 6 and 65 tokens. kronfluence has no exact Fisher."""
+    from timm.models import VisionTransformer
+
+    torch.manual_seed(0)
+    model = VisionTransformer(32, 4, num_classes=10, embed_dim=192, depth=6, num_heads=3)
+    peers = ("curvlinops", "kronfluence") if fisher == "mc" else ("curvlinops",)
+    title = f"Untrained ViT, {fisher}"
+    return Case(title, _linear_and_convolutions(model), *_noise(examples), fisher, peers, 32)
+
+
+def measured_layers(model: nn.Module) -> dict[str, nn.Module]:
+    return {name: x for name, x in model.named_modules() if isinstance(x, nn.Linear | nn.Conv2d)}
+
+
+def _linear_and_convolutions(model: nn.Module) -> nn.Module:
+    """Freeze what the peers cannot measure."""
+    model.requires_grad_(False).eval()
+    for layer in measured_layers(model).values():
+        layer.requires_grad_()
+    return model
+
+
+def _noise(examples: int) -> tuple[Tensor, Tensor]:
+    return torch.randn(examples, 3, 32, 32), torch.randint(10, (examples,))
 
 
 def _train(model: nn.Module, inputs: Tensor, targets: Tensor) -> None:

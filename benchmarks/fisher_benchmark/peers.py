@@ -1,10 +1,11 @@
-"""The exact K-FAC factors of each peer library.
+"""The K-FAC factors of each peer library.
 
 Each function returns a list of (G, A, whether the layer has a bias).
 """
 
 import copy
 import math
+from importlib.util import find_spec
 
 import numpy as np
 import scipy.linalg
@@ -14,7 +15,7 @@ from backpack.core.derivatives.leakyrelu import LeakyReLUDerivatives
 from backpack.extensions import KFLR
 from backpack.extensions.secondorder.hbp.hbpbase import HBPBaseModule
 from curvlinops import KFACLinearOperator
-from fisher_benchmark.cases import Case
+from fisher_benchmark.cases import Case, measured_layers
 from nngeometry.metrics import FIM
 from nngeometry.object import PMatKFAC
 from torch import Tensor, nn
@@ -73,9 +74,9 @@ def curvlinops(case: Case, batch_size: int) -> Factors:
     operator = KFACLinearOperator(
         case.model,
         nn.CrossEntropyLoss(),
-        list(case.model.parameters()),
+        [parameter for parameter in case.model.parameters() if parameter.requires_grad],
         _batches(case, batch_size),
-        fisher_type="type-2",
+        fisher_type="type-2" if case.fisher == "exact" else "mc",
         check_deterministic=False,
         num_data=len(case.inputs),
     )
@@ -87,7 +88,38 @@ def curvlinops(case: Case, batch_size: int) -> Factors:
     ]
 
 
+def kronfluence(case: Case, batch_size: int) -> Factors:
+    """Its covariances under sampled labels, without the writing to disk that its Analyzer adds."""
+    from kronfluence import FactorArguments, Task, prepare_model
+    from kronfluence.factor.covariance import fit_covariance_matrices_with_loader
+    from kronfluence.utils.state import State
+
+    class Classification(Task):
+        def compute_train_loss(self, batch, model, sample=False):
+            logits = model(batch[0])
+            labels = torch.multinomial(logits.detach().softmax(1), 1)[:, 0] if sample else batch[1]
+            return nn.functional.cross_entropy(logits, labels, reduction="sum")
+
+        compute_measurement = compute_train_loss
+
+    task, loader = Classification(), _SlicingLoader(case, batch_size)
+    model = prepare_model(copy.deepcopy(case.model), task)
+    _, sums = fit_covariance_matrices_with_loader(
+        model, State(cpu=True), task, loader, FactorArguments("kfac"), disable_tqdm=True
+    )
+    factors = []
+    for name, layer in measured_layers(case.model).items():
+        a = sums["activation_covariance"][name] / sums["num_activation_covariance_processed"][name]
+        has_bias = layer.bias is not None
+        g = sums["gradient_covariance"][name] / len(case.inputs)
+        factors.append((g, a[:-1, :-1] if has_bias else a, has_bias))
+    return factors
+
+
 PEERS = {"BackPACK KFLR": backpack_kflr, "NNGeometry": nngeometry, "curvlinops": curvlinops}
+# It is in no extra, since it installs top-level packages called `tests` and `examples`.
+if find_spec("kronfluence"):
+    PEERS["kronfluence"] = kronfluence
 
 
 def effective_dimension(factors: Factors, n: int) -> float:

@@ -12,7 +12,7 @@ from fisher_benchmark.cases import Case
 from gengap import Spectrum, fisher_spectrum
 
 T = TypeVar("T")
-_BATCH_SIZES = [2**power for power in range(5, 14)]
+_BATCH_SIZES = [2**power for power in range(4, 14)]
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 def ours(case: Case, **options) -> tuple[Entry, Spectrum]:
     """From the model to the effective dimension, with default settings unless others are given."""
+
+    options = {"fisher": case.fisher} | options
 
     def measure() -> tuple[float, Spectrum]:
         spectrum = fisher_spectrum(case.model, (case.inputs, case.targets), **options)
@@ -50,10 +52,10 @@ def peer(name: str, case: Case) -> Entry:
 
 
 def _best_batch_size(factors: Callable[[Case, int], peers.Factors], case: Case) -> int:
-    """From 512, halve or double for as long as the time for each example falls by 3% or more."""
-    factors(case.head(64), 32)
+    """Halve or double for as long as the time for each example falls by 3% or more."""
+    factors(case.head(16), 16)
     rates: dict[int, float] = {}
-    best = 512
+    best = case.batch_size
     while True:
         untried = {best // 2, best, best * 2}.intersection(_BATCH_SIZES) - rates.keys()
         if not untried:

@@ -5,12 +5,14 @@ import multiprocessing
 import pstats
 import re
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
-from fisher_benchmark.cases import Case, widest_mlp
+from fisher_benchmark.cases import Case, measured_layers, widest_mlp
 from fisher_benchmark.race import ours, timed
 from scipy.linalg.blas import sgemm
+from torch import Tensor, nn
 
 from gengap import fisher_spectrum
 
@@ -46,21 +48,36 @@ def extra_memory(examples: int) -> float:
 
 def _extra_memory(examples: int) -> float:
     model, data = widest_mlp(), (torch.randn(examples, 3, 28, 28), torch.randint(10, (examples,)))
-    before = _memory("VmRSS")
+    before = resident_bytes("VmRSS")
     fisher_spectrum(model, data).effective_dimension()
-    return _memory("VmHWM") - before
+    return resident_bytes("VmHWM") - before
 
 
-def _memory(field: str) -> int:
+def resident_bytes(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def share_of_peak(case: Case, directions: float, seconds: float) -> str:
+    """The plain method's operations in `seconds`, beside the best matrix product's rate."""
+    rate, peak = len(case.inputs) * _operations(case, directions) / seconds, _peak_rate()
+    return f"{rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of the peak of {peak / 1e9:.0f}"
+
+
 def _operations(case: Case, directions: float) -> float:
-    """Floating-point operations for one example, with a symmetric product counted at half."""
-    shapes = [weight.shape for weight in case.model.parameters()]
-    forward = sum(2 * rows * columns + columns**2 for rows, columns in shapes)
-    backward = sum(2 * rows * columns for rows, columns in shapes[1:])
-    return forward + directions * (backward + sum(rows**2 for rows, _ in shapes))
+    """One example's operations in the measured layers, with a symmetric product counted at half."""
+    calls = []
+
+    def note(layer: nn.Module, _: tuple, output: Tensor) -> None:
+        outputs, inputs = layer.weight.flatten(1).shape
+        calls.append((output.numel() // outputs, outputs, inputs))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in measured_layers(case.model).values():
+            hooks.enter_context(layer.register_forward_hook(note))
+        case.model(case.inputs[:1])
+    forward = sum(rows * (2 * outputs * inputs + inputs**2) for rows, outputs, inputs in calls)
+    backward = sum(rows * 2 * outputs * inputs for rows, outputs, inputs in calls[1:])
+    return forward + directions * (backward + sum(rows * outputs**2 for rows, outputs, _ in calls))
 
 
 def _peak_rate(side: int = 3000) -> float:

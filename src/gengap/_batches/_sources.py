@@ -75,10 +75,14 @@ def _iterable(data: Any, distributed: bool) -> Iterable[Any]:
 def count_examples(data: Any) -> int | None:
     """About how many examples `data` holds, where that shows without reading it."""
     if isinstance(data, DataLoader):
-        sized = not isinstance(data.dataset, IterableDataset) and isinstance(data.sampler, Sized)
-        return len(data.sampler) if sized and data.batch_sampler else count_examples(data.dataset)
-    if isinstance(data, Dataset | Tensor | np.ndarray):
-        return len(data) if isinstance(data, Sized) and getattr(data, "ndim", 1) else None
+        sampler = data.sampler
+        if data.batch_sampler is not None and isinstance(sampler, Sized):
+            return len(sampler)
+        return count_examples(data.dataset)
+    if isinstance(data, Tensor | np.ndarray):
+        return len(data) if data.ndim else None
+    if isinstance(data, Dataset):
+        return len(data) if isinstance(data, Sized) else None
     if isinstance(data, Mapping):
         return next(filter(None, map(count_examples, data.values())), None)
     if is_pair(data) or _is_tuple_of_tensors(data):

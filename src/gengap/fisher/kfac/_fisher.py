@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gengap._progress import progress_bar
-from gengap.fisher._blocks import BlockKind
+from gengap.fisher._blocks import BlockKind, BlockSpectrum
 from gengap.fisher._spectrum import Spectrum
 from gengap.fisher.kfac._factors import Factor, KroneckerBlock
 from gengap.fisher.kfac._gram import Gram
@@ -40,7 +40,7 @@ class KroneckerFactors:
 
     def spectrum(self) -> Spectrum:
         """The eigenvalues, from those of the factors."""
-        spectra = []
+        spectra: list[BlockSpectrum] = []
         with progress_bar("Eigenvalues", sum(block.size for block in self.blocks)) as advance:
             for block in self.blocks:
                 spectra += block.spectra() if isinstance(block, TiedBlock) else [block.spectrum()]
@@ -83,7 +83,9 @@ def _blocks_of(name: str, uses: Sequence[FactorKey], factor: _FactorOf) -> list[
 
     lookups = [key for key in uses if key.kind == EMBEDDING]
     if lookups and (head := [key for key in uses if key.kind != EMBEDDING]):
-        return [TiedBlock(name, *map(factor, sides(lookups)), *map(factor, sides(head)[::-1]))]
+        frequencies, embedding_outputs = map(factor, sides(lookups))
+        head_inputs, head_outputs = map(factor, sides(head))
+        return [TiedBlock(name, frequencies, embedding_outputs, head_outputs, head_inputs)]
     blocks: list[Block] = []
     for part in sorted({key.part for key in uses}):
         inputs, outputs = sides([key for key in uses if key.part == part])

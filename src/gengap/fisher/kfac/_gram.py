@@ -83,7 +83,7 @@ class Gram:
         total = self._flush()
         if (blocks := self._kernel_blocks) is not None:
             self._kernel_blocks = None
-            upper, lower = torch.triu_indices(*blocks.shape[:2], offset=1, device=self._device)
+            upper, lower = torch.triu_indices(len(blocks), len(blocks), 1, device=self._device)
             blocks[lower, upper] = blocks[upper, lower].mT
             blocks = blocks.permute(2, 0, 3, 1)
             total.view(blocks.shape).add_(blocks)

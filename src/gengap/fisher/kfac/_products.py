@@ -5,7 +5,6 @@ but its threads and torch's spin while they wait, and slow each other down by a 
 numbers. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,9 +15,10 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-# Smaller products gain nothing from BLAS or from leaving out a triangle.
+# Smaller products gain nothing from BLAS.
 _MIN_SIDE = 128
-_MAX_PANELS = 8
+_PANEL_WIDTHS = (64, 96)
+_MAX_PANELS = 16
 _NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
@@ -61,10 +61,12 @@ def add_gram(rows: Tensor, out: Tensor) -> None:
     if not rows.numel():
         return
     if not _suits_blas(rows, len(out)):
-        panel = math.ceil(len(out) / min(_MAX_PANELS, max(1, len(out) // _MIN_SIDE)))
+        # The triangle, in panels of columns: those of rows are a fifth slower.
+        narrow, wide = _PANEL_WIDTHS
+        panel = narrow if len(out) < 4 * wide else max(wide, len(out) // _MAX_PANELS)
         for start in range(0, len(out), panel):
-            stop = start + panel
-            out[start:stop, :stop].addmm_(rows[:, start:stop].T, rows[:, :stop])
+            columns = slice(start, start + panel)
+            out[start:, columns].addmm_(rows[:, start:].T, rows[:, columns])
         return
     a, transpose = _column_major(rows)
     syrk = scipy.linalg.get_blas_funcs("syrk", (a,))

@@ -11,9 +11,11 @@ from ._linear import LINEAR_RULES, LinearCall
 from ._normalization import NORM_RULES
 from ._recurrent import RECURRENT_RULES
 from ._registered import apply_registered_rules, register_rule
+from ._repeated_passes import ACTIVATION_RULES
 from ._taps import Receiver, other_sources
 
 RULES = {
+    **ACTIVATION_RULES,
     **ATTENTION_RULES,
     **BROADCAST_RULES,
     **CONVOLUTION_RULES,

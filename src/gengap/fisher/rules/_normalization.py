@@ -6,6 +6,7 @@ from torch.nn import functional as F
 from gengap.fisher.rules._calls import Site
 from gengap.fisher.rules._general import ExampleBlock, ExampleCall
 from gengap.fisher.rules._interceptor import Arguments, Function, Interceptor, LayerRule, Rules
+from gengap.fisher.rules._repeated_passes import constant_batch_norm
 
 
 class NormCall(ExampleCall):
@@ -35,13 +36,14 @@ class NormCall(ExampleCall):
 
 def _norm(layers: Interceptor, func: Function, given: Arguments) -> Tensor | None:
     site = Site("normalisation", layers.name(given.get("weight")), layers.name(given.get("bias")))
-    if not site.parameters:
-        return None
     affine = layers.detach_all(given, "weight", "bias")
+    output = constant_batch_norm(given | affine) if func is F.batch_norm else None
+    if not site.parameters:
+        return output
     normalised = func(**given | {"input": given["input"].detach()} | dict.fromkeys(affine))
     trailing_dims = len(given["normalized_shape"]) if "normalized_shape" in given else None
     call = NormCall(site, normalised, trailing_dims)
-    return layers.tap(func(**given | affine), call)
+    return layers.tap(func(**given | affine) if output is None else output, call)
 
 
 NORM_RULES: Rules = dict.fromkeys(
