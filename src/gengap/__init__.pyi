@@ -9,6 +9,7 @@ from .fisher import KroneckerFactors as KroneckerFactors
 from .fisher import Spectrum as Spectrum
 from .fisher import fisher_spectrum as fisher_spectrum
 from .fisher import kronecker_factors as kronecker_factors
+from .fisher import register_rule as register_rule
 from .measures.effective_dimension import global_effective_dimension as global_effective_dimension
 from .measures.effective_dimension import local_effective_dimension as local_effective_dimension
 from .pacbayes import certify as certify

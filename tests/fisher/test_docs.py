@@ -16,13 +16,19 @@ def snippets(pytestconfig, tmp_path, monkeypatch):
     return read
 
 
-@pytest.mark.parametrize("word", ["resnet18", "TransformerEncoder"])
+@pytest.mark.parametrize("word", ["resnet18", "TransformerEncoder", "LlamaConfig"])
 def test_a_whole_model_is_measured(word, snippets):
     (snippet,) = (code for code in snippets("fisher.md") if word in code)
     exec(snippet, names := {})
     result, size = names["result"], sum(p.numel() for p in names["model"].parameters())
     assert result.spectrum.num_parameters == size
     assert 1 < result.value < size
+
+
+def test_the_registered_rule_gives_what_the_page_says(snippets, capsys):
+    (snippet,) = (code for code in snippets("fisher.md") if "register_rule" in code)
+    exec(snippet, {})
+    assert capsys.readouterr().out == "kfac\n"
 
 
 def test_the_effective_dimension_page_says_what_its_code_gives(snippets):

@@ -6,8 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import prune
 
-from gengap import GengapError, fisher_spectrum, kronecker_factors
-from gengap.fisher import register_rule
+from gengap import GengapError, fisher_spectrum, kronecker_factors, register_rule
 from tests.fisher import reference
 from tests.fisher.builders import Custom, labelled, randomised
 
