@@ -65,7 +65,7 @@ def multiply_peak() -> float:
 
 
 def stock_epoch() -> float:
-    logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
+    logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         loader = torchvision_loader(DataModule(load_data("mnist")), Path(folder))

@@ -97,6 +97,7 @@ def test_only_the_demos_own_network_gets_the_demos_settings(gengap, tmp_path):
     config = record(*gengap.runs())["config"]
     assert (config["stages"], "width" in config["model"]) == (["train"], False)
     assert "name: demo" in gengap("model=mlp", "optimizer=adam", "--cfg=job")
+    assert "  width: 60" in gengap("model.width=60", "--cfg=job")
 
 
 def test_a_presets_value_goes_only_to_an_option_that_has_it(composer):

@@ -119,7 +119,7 @@ def composed(preset):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_composes(preset, monkeypatch):
     monkeypatch.setenv("GENGAP_DATA", "somewhere")
-    assert composed(preset)[0].name == preset.replace("/", "_")
+    assert composed(preset)[0].name == preset.replace("/", "_").replace("demo_mlp", "demo")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ RUN = (
     "callbacks.every_n_epochs=5",
 )
 CERTIFY = (
-    "experiment=demo",
+    "experiment=demo_mlp",
     "stages=[certify]",
     "callbacks=none",
     "pacbayes.k=40",

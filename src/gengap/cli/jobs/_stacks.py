@@ -17,7 +17,7 @@ _OWN = ("seed", "data.label_noise", "weights", "name", "output_dir", "logger")
 # setting must be off, so that a new way of training is never silently left out.
 _FREE = (
     *_OWN,
-    *("fresh", "stages", "data", "model", "optimizer", "callbacks", "pacbayes"),
+    *("job", "fresh", "stages", "data", "model", "optimizer", "callbacks", "pacbayes"),
     *(
         f"trainer.{key}"
         for key in ("max_epochs", "stop_loss", "evaluate_every", "checkpoint_every")
@@ -54,8 +54,8 @@ def plan_batches(jobs: Sequence[Any]) -> tuple[list[Batch], list[str]]:
     for job, settings in enumerate(jobs):
         try:
             flat = flatten(resolved(settings))
-        except GengapError:  # The job says so itself, unless its node has the missing value.
-            flat = flatten(settings)
+        except GengapError:  # Only its node knows the job's values, so it is like no other.
+            flat = flatten(settings) | {"job": job}
         size = flat.get("trainer.stack")
         if not isinstance(size, int) or size < 2:
             batches.append(Batch((job,)))

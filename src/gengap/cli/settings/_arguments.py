@@ -39,7 +39,9 @@ def _parses(override: str) -> bool:
 
 def with_implied_overrides(words: list[str]) -> list[str]:
     given = {key_of(word): word.partition("=")[2] for word in words if is_override(word)}
-    implied = ["experiment=demo"] if _varies_the_demo(given) else []
+    is_about_the_mlp = any(key.partition(".")[0] in ("model", "optimizer") for key in given)
+    demo = "demo_mlp" if is_about_the_mlp else "demo"
+    implied = [f"experiment={demo}"] if _varies_the_demo(given) else []
     if "hydra/launcher" in given:  # Without -m, Hydra would ignore it and train on the login node.
         implied.append("hydra.mode=MULTIRUN")
     # Next to the other overrides, since Hydra's parser wants them all in one stretch.
@@ -48,7 +50,7 @@ def with_implied_overrides(words: list[str]) -> list[str]:
 
 
 def _varies_the_demo(given: dict[str, str]) -> bool:
-    """The demo's certificate and sizes suit its own data, network and optimizers alone."""
+    """A demo's certificate and sizes suit its own data, network and optimizers alone."""
     return (
         not {"experiment", "data", "weights"} & given.keys()
         and given.get("model", "mlp") == "mlp"

@@ -271,8 +271,15 @@ def _die_with_supervisor() -> None:
 
 def _quieten_lightning() -> None:
     """Its banners and tips are about a Trainer that the user never sees."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
+    for package in (
+        "pytorch_lightning",
+        "lightning_fabric",
+        "lightning.pytorch",
+        "lightning.fabric",
+    ):
+        # A user's import of `lightning` resets its package's level, but not that of a module.
+        for name in (package, f"{package}.utilities.rank_zero"):
+            logging.getLogger(name).setLevel(logging.WARNING)
     disable_possible_user_warnings()
     warnings.filterwarnings("ignore", message=".isinstance.treespec, LeafSpec")
     warnings.filterwarnings("ignore", message=".*find_unused_parameters=True was specified")
