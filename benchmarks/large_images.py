@@ -77,9 +77,8 @@ def main() -> None:
         peak = peak_memory([*command, "data.mean=0.4", "data.std=0.25", *settings], folder)
         (result,) = folder.glob("outputs/[!.]*/result.json")
         metrics = json.loads(result.read_text())["metrics"]
-    print(f"Peak memory {peak / 1e9:.2f} GB for {TRAIN:,} images of {SIDE}×{SIDE}")
-    for name, value in metrics.items():
-        print(f"  {name}: {value}")
+        print(f"Peak memory {peak / 1e9:.2f} GB for {TRAIN:,} images of {SIDE}×{SIDE}")
+        print(f"Test error {metrics['test_error']:.3f}, ED {metrics['local_ed']:.0f}", flush=True)
 
 
 if __name__ == "__main__":

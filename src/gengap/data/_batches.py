@@ -39,11 +39,6 @@ class Batches:
         self.augment = augment
         self.epoch = 0
 
-    @classmethod
-    def for_measuring(cls, examples: Examples, at_most: int) -> "Batches":
-        """In order, and in smaller batches than `at_most` if the inputs are large."""
-        return cls(examples, examples_at_once(examples.input_shape, at_most))
-
     @property
     def sampler(self) -> "Batches":
         """Where Lightning looks for `set_epoch`."""
