@@ -11,7 +11,7 @@ import pytest
 SCRIPT = Path(__file__).parents[2] / "scripts/study.py"
 # Fixing a setting leaves its sweep out, so only the depth and the dropout vary.
 TOY = """data=digits data.train_size=170 data.batch_size=32 data.label_noise=0 model.width=12
-optimizer.lr=0.1 optimizer.weight_decay=0 trainer.max_epochs=60 callbacks.examples=20
+optimizer.lr=0.04 optimizer.weight_decay=0 trainer.max_epochs=60 callbacks.examples=20
 callbacks.n=1000 callbacks.baselines=false seed=0"""
 
 
