@@ -5,6 +5,9 @@ import json
 import uuid
 from html.parser import HTMLParser
 
+import numpy as np
+
+from gengap import bounds
 from gengap.report import write_report
 
 
@@ -22,6 +25,17 @@ def write_run(folder, settings=(), metrics=(), *, seed=0, status="finished", **s
     record |= {"provenance": {"data_fingerprint": "0123456789"}} | sections
     (run_dir / "result.json").write_text(json.dumps(record))
     return run_dir
+
+
+def occam_certificate(errors, prior="data-free"):
+    """For 10 bits and 200 examples."""
+    return {
+        **{"format": 1, "inequality": "occam", "prior": prior, "classifier": "deterministic"},
+        **{"n": 200, "kl": 10 * np.log(2), "charges": {}, "flip_tolerance": 0, "label_noise": 0},
+        **{"delta": 0.05, "delta_shares": {"bound": 0.05}, "train_examples": 200},
+        "counts": {"draws": 200, "errors": errors},
+        "error_bound": bounds.occam(errors, 200, 10, 0.05),
+    }
 
 
 class Page(HTMLParser):

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gengap import bounds
 from gengap.report import compare_measures, load_runs, summarize
 from gengap.runs.config import RunConfig, parse
 from tests.promises.release_1.stored import FOLDER
-from tests.report.folders import Page, report, sheet, write_run
+from tests.report.folders import Page, occam_certificate, report, sheet, write_run
 
 MLP = {"model.name": "mlp", "model.width": 30, "model.depth": 2, "stages": ["train"]}
 EXACT = {"callbacks.fisher": "exact", "callbacks.baselines": False}
@@ -164,20 +163,8 @@ def test_a_mean_over_different_code_is_marked(tmp_path):
 )
 def test_a_doubtful_certificate_comes_first_and_is_never_the_best(tmp_path, fault, words):
     for seed, (errors, changes) in enumerate([(9, {}), (1, fault)]):
-        certificate = {
-            **{"format": 1, "inequality": "occam", "prior": "data-free"},
-            **{
-                "n": 200,
-                "kl": 10 * np.log(2),
-                "charges": {},
-                "flip_tolerance": 0,
-                "label_noise": 0,
-            },
-            **{"delta": 0.05, "delta_shares": {"bound": 0.05}, "classifier": "deterministic"},
-            **{"error_bound": bounds.occam(errors, 200, 10, 0.05), "train_examples": 200},
-            **changes,
-            "counts": {"draws": 200, "errors": errors, **changes.get("counts", {})},
-        }
+        certificate = occam_certificate(errors)
+        certificate |= changes | {"counts": certificate["counts"] | changes.get("counts", {})}
         metrics, warned = {"error_bound": certificate["error_bound"]}, ["Look out."] * (not seed)
         write_run(tmp_path, MLP, metrics, seed=seed, certificate=certificate, warnings=warned)
     first, second, *_ = report(tmp_path).splitlines()

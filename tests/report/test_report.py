@@ -6,7 +6,7 @@ import pytest
 
 from gengap import GengapError, bounds
 from gengap.report import group_runs, illustrate, load_runs, summarize
-from tests.report.folders import Page, report, sheet, write_run
+from tests.report.folders import Page, occam_certificate, report, sheet, write_run
 
 ERRORS = {30: [0.05, 0.06, 0.10], 110: [0.02, 0.03, 0.04]}
 
@@ -115,19 +115,7 @@ def test_the_intrinsic_dimension(tmp_path):
 
 def test_the_best_certificate_pays_for_being_chosen(tmp_path):
     for seed, (prior, errors) in enumerate([("data-free", 9), ("data-free", 5), ("learnt", 1)]):
-        certificate = {
-            **{"format": 1, "inequality": "occam", "prior": prior, "classifier": "deterministic"},
-            **{
-                "n": 200,
-                "kl": 10 * np.log(2),
-                "charges": {},
-                "flip_tolerance": 0,
-                "label_noise": 0,
-            },
-            **{"delta": 0.05, "delta_shares": {"bound": 0.05}},
-            "counts": {"draws": 200, "errors": errors},
-            "error_bound": bounds.occam(errors, 200, 10, 0.05),
-        }
+        certificate = occam_certificate(errors, prior)
         metrics = {"error_bound": certificate["error_bound"]}
         write_run(tmp_path, {"pacbayes.prior": prior}, metrics, seed=seed, certificate=certificate)
     report(tmp_path)
