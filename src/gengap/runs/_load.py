@@ -43,7 +43,9 @@ class StoredRun:
                 f"{self.folder} holds no finished network from a `train` stage. For a certified "
                 "one, run gengap-verify --export."
             )
-        require_trust(self.config["model"], self._trust_code)
+        # Without a description in the record, the data is loaded for its shape.
+        parts = ["model"] if self._record.data else ["model", "data"]
+        require_trust([self.config[part] for part in parts], self._trust_code)
         store.require_whole(self._record, self.folder, store.WEIGHTS_FILE)
         code = store.input_digests({"model": self.config["model"], "trainer": {}})
         if edited := store.edited_inputs(self._record.provenance, code):

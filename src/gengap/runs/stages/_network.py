@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import nn
 
 from gengap._errors import GengapError
 from gengap._memory import require_memory
-from gengap._ranks import world_size
 from gengap._seeds import derive_seed, seed_all
-from gengap.data import Batches
 from gengap.runs.stages._run import Run
 from gengap.runs.store import load_foreign_weights, stored_model, weights_dtype
 from gengap.training import evaluating, logits_of
@@ -27,7 +26,9 @@ def start_network(run: Run) -> nn.Module:
     seed_all(derive_seed(config.seed, "start weights"))
     with _within_memory(_COPIES_IN_TRAINING if config.trainer.max_epochs else 2):
         network = stored_model(run.record.config["model"], data.input_shape, data.num_classes)
-    _check_outputs(network, next(iter(Batches(data.train, 2 * world_size())))[0], data.num_classes)
+    _check_outputs(
+        network, data.train.take(np.arange(min(2, len(data.train)))).inputs, data.num_classes
+    )
     if not any(parameter.requires_grad for parameter in network.parameters()):
         raise GengapError("The model has no trainable parameter. Give it a layer that can learn.")
     network.to(weights_dtype(run.record.config))
