@@ -52,6 +52,17 @@ def test_the_tf32_setting_changes_nothing_and_stays(kernel, precision, request):
     assert kernel.fp32_precision == precision
 
 
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_call_shows_bars_in_a_terminal_and_not_in_a_log(is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr("gengap._progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    certificate(settings=KINDS["drawn"])
+    shown = capsys.readouterr().err
+    for label in ("Training the posterior", "Drawing networks", "Counting the errors"):
+        assert (label in shown) == is_terminal
+
+
 def test_no_seed_is_left_waiting_for_cuda(monkeypatch):
     seeds = []
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)

@@ -87,12 +87,13 @@ class Certification:
 
 def _take_best_draw(claim: Claim, settings: Settings, shared: bool) -> None:
     n, charges, bounds = claim.problem.n, math.fsum(claim.charges.values()), []
-    with progress_bar("Drawing networks", settings.candidates) as advance:
+    with progress_bar("Drawing networks", settings.candidates * n) as advance:
         for number in range(settings.candidates):
             claim.take_draw(number)
-            errors = claim.classifier.count_errors(claim.problem.certified, shared=shared)
+            errors = claim.classifier.count_errors(
+                claim.problem.certified, shared=shared, advance=advance
+            )
             bounds.append(maurer(errors / n, claim.kl + charges, n, settings.delta))
-            advance(1)
     claim.take_draw(bounds.index(min(bounds)))
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 
 from gengap._errors import GengapError
+from gengap._progress import progress_bar
 from gengap._seeds import derive_seed, stable_generator
 from gengap.bounds import CERTIFICATE_FORMAT, certified_error, is_refuted, occam, risk_limit
 from gengap.pacbayes.coding import Design
@@ -17,7 +18,7 @@ from gengap.pacbayes.proof._pretrained import PRETRAINED_BITS
 from gengap.pacbayes.proof._problem import Problem
 from gengap.pacbayes.proof._risk import SubspaceClassifier
 from gengap.pacbayes.proof._storage import Files, hash_files, unpack_prior_mean, unpack_weights
-from gengap.pacbayes.proof._task import IID, VOUCHED_BUFFERS, Pair
+from gengap.pacbayes.proof._task import IID, VOUCHED_BUFFERS
 
 # Tuning means comparing estimates, so each pays in advance for being the luckiest of this many.
 _ESTIMATES = 1024
@@ -78,26 +79,25 @@ class Claim:
 
     def count(self, draws: int, seed: str, shared: bool = False) -> Counts:
         problem, classifier = self.problem, self.classifier
-
-        def count(
-            subject: SubspaceClassifier, examples: Pair, purpose: str, passes: int = 1
-        ) -> int:
-            return subject.count_errors(
-                examples, passes, derive_seed(int(seed, 16), purpose), shared
-            )
-
-        errors = count(classifier, problem.certified, "risk", draws // problem.n)
-        prior_errors = test_errors = mean_test_errors = None
+        jobs = {"risk": (classifier, problem.certified, draws // problem.n)}
         if self.design.learnt_prior:
             prior_mean = unpack_prior_mean(self.files, self.design, problem.k)
             prior = SubspaceClassifier(
                 problem.subspace, prior_mean, torch.ones_like(classifier.scales)
             )
-            prior_errors = count(prior, problem.certified, "prior")
+            jobs["prior"] = prior, problem.certified, 1
         if problem.test:
-            test_errors = count(classifier, problem.test, "test")
-            mean_test_errors = count(classifier.at_mean(), problem.test, "mean")
-        return Counts(errors, draws, prior_errors, test_errors, mean_test_errors)
+            jobs["test"] = classifier, problem.test, 1
+            jobs["mean"] = classifier.at_mean(), problem.test, 1
+        total = sum(passes * len(targets) for _, (_, targets), passes in jobs.values())
+        with progress_bar("Counting the errors", total) as advance:
+            errors = {
+                purpose: subject.count_errors(
+                    examples, passes, derive_seed(int(seed, 16), purpose), shared, advance
+                )
+                for purpose, (subject, examples, passes) in jobs.items()
+            }
+        return Counts(errors["risk"], draws, *map(errors.get, ("prior", "test", "mean")))
 
     def certificate(self, counts: Counts, delta: float) -> Certificate:
         problem, task = self.problem, self.problem.task

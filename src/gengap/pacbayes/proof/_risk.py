@@ -1,13 +1,12 @@
 """Counting a classifier's errors, with a weight draw of its own for each example."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gengap._progress import progress_bar
 from gengap._ranks import rank, sum_over_ranks, world_size
 from gengap._seeds import stable_generator
 from gengap.pacbayes.proof._arithmetic import full_precision
@@ -62,29 +61,33 @@ class SubspaceClassifier:
                 yield torch.cat([subspace.scores_for_each(x.clone(), v, scales) for x, v in pairs])
 
     def count_errors(
-        self, examples: tuple[Tensor, Tensor], passes: int = 1, seed: int = 0, shared: bool = False
+        self,
+        examples: tuple[Tensor, Tensor],
+        passes: int = 1,
+        seed: int = 0,
+        shared: bool = False,
+        advance: Callable[[float], None] = lambda _: None,
     ) -> int:
         """Errors in `passes` passes over all examples. Ties and NaN count as errors.
 
         `shared` promises that every rank calls this with the same classifier and examples. They
         then share the work, and get the count of one process. A user's own ranks may each hold
-        another problem, so that is never assumed.
+        another problem, so that is never assumed. `advance` is told of the predictions made.
         """
         features, targets = examples
         totals = torch.zeros(2, dtype=torch.int64, device=self.subspace.device)
         share = slice(rank(), None, world_size()) if shared else slice(None)
         is_drawing = isinstance(self.weights, Gaussian)
         size = _LINEAR_BLOCK if self.subspace.is_linear and not is_drawing else _BLOCK
-        starts = range(0, len(targets), size)[share]
-        with full_precision(totals.device), progress_bar("Counting", len(starts)) as advance:
-            for start in starts:
+        with full_precision(totals.device):
+            for start in range(0, len(targets), size)[share]:
                 block = slice(start, start + size)
                 truth = targets[block].to(totals.device)
                 generators = [stable_generator(seed, start, index) for index in range(passes)]
                 for scores in self.scores(features[block], generators):
                     totals[0] += count_wrong(scores, truth)
                     totals[1] += len(scores)
-                advance(1)
+                advance(passes * len(truth))
         errors, seen = (sum_over_ranks(totals) if shared else totals).tolist()
         if seen != passes * len(targets):
             raise RuntimeError(f"The estimate saw {seen} examples, not {passes}×{len(targets)}.")

@@ -74,6 +74,11 @@ def _whole(*splits: Examples) -> Iterator[Pair]:
 
 def _located(data: Mapping[str, Any], reader: str | None, root: str | None) -> dict[str, Any]:
     if reader not in (None, data["name"]):
+        if reader in ("csv", "text", "custom"):
+            raise GengapError(
+                f"The reader {reader} needs settings that this run lacks. Give a copy as a "
+                "standard data set, a folder of images, IDX files or an npz file."
+            )
         data = {"name": reader, "root": None} | {k: data[k] for k in ("image_size", "batch_size")}
     root = root or (data["root"] if data["root"] and Path(data["root"]).exists() else None)
     if data["name"] in OWN_DATA and not root and (data["root"] or data["name"] != "custom"):

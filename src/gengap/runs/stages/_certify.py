@@ -25,12 +25,12 @@ def certify(run: Run) -> None:
 
     def minimise(objective: Objective) -> dict[str, float]:
         assert problem.test is not None
-        module, examples = ObjectiveModule(objective).to(run.device), Examples(*objective.examples)
-        stage = objective.stage
+        module, stage = ObjectiveModule(objective).to(run.device), objective.stage
+        examples, test = (Examples(*s).to(run.device) for s in (objective.examples, problem.test))
         if stage == "subspace":
             # A checkpoint's v means nothing under another θ₀ or B, so it carries their probes.
             module.register_buffer("probes", torch.tensor(list(problem.probes.values())))
-        errors = ErrorRates(examples, Examples(*problem.test), config.trainer.evaluate_every)
+        errors = ErrorRates(examples, test, config.trainer.evaluate_every)
         if stage == "subspace" and options.start_from:
             _take_first_stage(module, Path(options.start_from))
         else:
