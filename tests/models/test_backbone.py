@@ -96,6 +96,7 @@ def test_a_run_on_texts_is_labelled_and_verifies_with_any_copy(gengap, tmp_path,
     assert "pretrained prior (bert" in output
     assert record(run)["certificate"]["prior"] == "pretrained"
     assert "file:model.backbone.model.safetensors" in record(run)["provenance"]["inputs"]
+    assert "pins only the weights" in gengap.fails(run, command="gengap-verify")
     shutil.move(tmp_path / "bert", tmp_path / "copy")
     assert "--backbone" in gengap.fails(run, command="gengap-verify")
     assert "Verified." in gengap(run, "--backbone", "copy", command="gengap-verify")

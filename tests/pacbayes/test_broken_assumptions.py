@@ -61,6 +61,19 @@ def test_constants_that_the_pass_makes_or_the_user_vouches_for_are_accepted(prep
     assert gengap.certify(factory, blobs(50), INSTANT, data_free_buffers="vouched").certificate.n
 
 
+def test_a_dependence_on_the_batch_that_only_training_opens_is_refused():
+    class Gated(nn.Linear):
+        def __init__(self):
+            super().__init__(6, 3)
+
+        def forward(self, x):
+            return super().forward(x) + (self.weight.norm() - 2).relu() * x[:, :3].mean(0)
+
+    gengap.certify(Gated, blobs(600), INSTANT)
+    with pytest.raises(GengapError, match="depends on other examples"):
+        gengap.certify(Gated, blobs(600), replace(INSTANT, subspace=adam(10, 1)))
+
+
 def test_copies_are_counted_and_warned_of_again_when_verifying_either_format(tmp_path):
     inputs, targets = blobs(10)
     data = inputs.repeat(5, 1), targets.repeat(5)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from scipy import stats
@@ -41,6 +43,17 @@ def test_one_logit_counts_by_its_sign():
     model = nn.Linear(6, 1)
     errors = ((model(INPUTS)[:, 0] > 0) != (TARGETS == 1)).sum()
     assert certify_holdout(model, (INPUTS, (TARGETS == 1).float())).errors == errors
+
+
+def test_a_probability_is_not_taken_for_a_logit():
+    def factory():
+        return nn.Sequential(nn.Linear(6, 1), nn.Sigmoid())
+
+    data = INPUTS, TARGETS > 0
+    with pytest.raises(GengapError, match="final sigmoid"):
+        certify_holdout(factory(), data)
+    with pytest.raises(GengapError, match="final sigmoid"):
+        gengap.certify(factory, data, replace(QUICK, k=None))
 
 
 def test_examples_that_were_seen_or_copied_draw_a_warning():

@@ -18,7 +18,7 @@ BATCHES = []
 
 
 class Encoder(nn.Sequential):
-    sign, batches_left = 1, math.inf
+    limit, batches_left = math.inf, math.inf
 
     def __init__(self):
         super().__init__(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.Linear(6, 6))
@@ -30,7 +30,7 @@ class Encoder(nn.Sequential):
             if len(BATCHES) >= self.batches_left:
                 raise KeyboardInterrupt
             BATCHES.append(x)
-        return self.sign * super().forward(x)
+        return super().forward(x.clamp(max=self.limit))
 
 
 @pytest.fixture(autouse=True)
@@ -97,15 +97,19 @@ def test_weights_that_were_trained_here_and_layers_that_are_not_there_are_refuse
         Pretrained(encoder, "encoder")
 
 
-def test_features_are_computed_once_and_survive_interruption_damage_and_edits(cache, tmp_path):
+def test_features_are_computed_once_and_survive_interruption_damage_and_edits(
+    cache, tmp_path, monkeypatch
+):
     def certify(**attributes):
         BATCHES.clear()
         encoder = Encoder()
         vars(encoder).update(attributes)
         return gengap.certify(on_top_of(encoder), DATA, replace(DRAWN, posterior=adam(1)))
 
-    with pytest.raises(KeyboardInterrupt):
-        certify(batches_left=4)
+    with monkeypatch.context() as patch:
+        patch.setattr(Encoder, "batches_left", 4)
+        with pytest.raises(KeyboardInterrupt):
+            certify()
     resumed = certify()
     assert len(BATCHES) == 6
     assert (certify().certificate, len(BATCHES)) == (resumed.certificate, 0)
@@ -118,5 +122,12 @@ def test_features_are_computed_once_and_survive_interruption_damage_and_edits(ca
     BATCHES.clear()
     gengap.verify(tmp_path, on_top_of(Encoder()), DATA)
     assert len(BATCHES) == 10
-    certify(sign=-1)
+
+    # A setting that changes no batch's first example, then an unseen edit that changes one.
+    firsts = DATA[0][::64].amax(1)
+    certify(limit=firsts.max().item())
+    assert len(BATCHES) == 10
+    assert firsts.argmax() > 0
+    monkeypatch.setattr(Encoder, "limit", firsts.max().item() - 1e-2)
+    certify()
     assert len(BATCHES) == 10

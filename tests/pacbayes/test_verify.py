@@ -1,7 +1,7 @@
 import json
 import re
-from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import safetensors.torch
@@ -116,10 +116,13 @@ def shuffled(data):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_copy_in_any_order_verifies(certified, kind, tmp_path):
     certified(kind).save(tmp_path)
-    with pytest.warns(match="by their place") if kind == "learnt prior" else nullcontext():
-        found = gengap.verify(
-            tmp_path, network, shuffled(blobs(600)), test_data=shuffled(blobs(200, 1))
-        )
+    copy = partial(
+        gengap.verify, tmp_path, network, shuffled(blobs(600)), test_data=shuffled(blobs(200, 1))
+    )
+    if kind == "learnt prior":
+        with pytest.raises(GengapError, match="by their place"):
+            copy()
+    found = copy(trust_order=kind == "learnt prior")
     assert found.certificate == certified(kind).certificate
 
 

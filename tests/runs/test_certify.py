@@ -274,9 +274,9 @@ def test_a_copy_in_another_container_and_order_verifies(gengap, tmp_path, splits
     gengap(*SMALL, "data=folder", "data.root=png", *more)
     (run,) = gengap.runs()
     copy = (run, "--data", "npz", "--data-root", "copy.npz")
-    output = verify(gengap, *copy)
-    assert "Verified." in output
-    assert ("by their place" in output) == is_trusted
+    if is_trusted:
+        assert "by their place" in rejected(gengap, *copy)
+    assert "Verified." in verify(gengap, *copy, *["--trust-order"] * is_trusted)
     images[0, 0, 0] ^= 1
     np.savez(tmp_path / "copy.npz", **arrays)
     assert "not the data that was certified" in rejected(gengap, *copy)

@@ -33,6 +33,11 @@ def main() -> None:
     parser.add_argument(
         "--trust-code", action="store_true", help="import and run the code that builds the network"
     )
+    parser.add_argument(
+        "--trust-order",
+        action="store_true",
+        help="accept a reordered copy even if the run picked examples by their place",
+    )
     saved = parser.add_argument_group("for a certificate made in Python, with --trust-code")
     for option, meaning in {
         "--factory": "the model factory",
@@ -69,7 +74,8 @@ def _verify(run_dir: Path, arguments: argparse.Namespace) -> "Certified":
             certified = _check(run_dir, arguments)
     except GengapError as error:
         raise GengapError(f"Cannot verify {run_dir}.\n{error}") from error
-    verdict = "Verified. With new draws:" if arguments.fresh else "Verified."
+    is_redrawn = arguments.fresh and certified.certificate.classifier == "stochastic"
+    verdict = "Verified. With new draws:" if is_redrawn else "Verified."
     if certified.certificate.refuted:
         verdict = "REFUTED by the test set, although every term is computed correctly."
     print(verdict, certified, sep="\n")
@@ -87,7 +93,14 @@ def _check(run_dir: Path, arguments: argparse.Namespace) -> "Certified":
 
     if (run_dir / CERTIFICATE_FILE).exists():
         factory = arguments.factory if arguments.trust_code else None
-        return verify_saved(run_dir, factory, arguments.train, arguments.test, arguments.fresh)
+        return verify_saved(
+            run_dir,
+            factory,
+            arguments.train,
+            arguments.test,
+            arguments.fresh,
+            arguments.trust_order,
+        )
     return verify_run(
         run_dir,
         arguments.data_root,
@@ -95,4 +108,5 @@ def _check(run_dir: Path, arguments: argparse.Namespace) -> "Certified":
         reader=arguments.data,
         backbone=arguments.backbone,
         trust_code=arguments.trust_code,
+        trust_order=arguments.trust_order,
     )

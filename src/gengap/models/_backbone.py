@@ -49,6 +49,10 @@ class _TextEncoder(nn.Module):
             tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512)
         )
         self.tokenize = partial(tokenizer, truncation=True, max_length=longest)
+        # Cached features are named from plain attributes such as this.
+        self.settings = (
+            model.config.to_json_string() + tokenizer.backend_tokenizer.to_str() + str(longest)
+        )
         # As a buffer, so that a certificate pins it together with the weights.
         vocabulary = json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()
         self.register_buffer("vocabulary", torch.tensor(list(hashlib.sha256(vocabulary).digest())))
@@ -75,7 +79,7 @@ class _ImageEncoder(nn.Module):
 
     def __init__(self, model: Any, mean: list[float], std: list[float]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.settings = model, model.config.to_json_string()
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
         any_size = "interpolate_pos_encoding"

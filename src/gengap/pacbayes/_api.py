@@ -64,17 +64,19 @@ def verify(
     architecture_bits: float = 0,
     data_free_buffers: Sequence[str] = (),
     fresh: bool = False,
+    trust_order: bool = False,
 ) -> Certified:
     """Check what `Certified.save` wrote, given the arguments that `certify` had.
 
-    The examples may come in any order. Raises a `GengapError` that names the wrong term. With
-    `fresh`, it also estimates the risk anew, and returns that estimate's certificate.
+    Raises a `GengapError` that names the wrong term. With `fresh`, it also estimates the risk with
+    new randomness, and returns that estimate's certificate. The examples may come in any order;
+    with a learnt prior, which splits them by place, another order needs `trust_order`.
     """
     stored = Certificate.read(Path(folder) / CERTIFICATE_FILE)
     with in_float32():
         task = user_task(model_factory, data, test_data, architecture_bits, data_free_buffers)
         certified = check(
-            stored, Path(folder), in_certified_order(stored, Path(folder), task), fresh
+            stored, Path(folder), in_certified_order(stored, Path(folder), task, trust_order), fresh
         )
     certified.certificate.warn()
     return certified

@@ -1,4 +1,4 @@
-"""All that a certificate's soundness rests on, besides `pacbayes.coding` and `bounds`.
+"""The proof of a certificate, with `pacbayes.coding` and `bounds`. It takes its `Task` on trust.
 
 Read `_claim` first: it turns stored bytes into a bound, for certifying and for verifying alike.
 """
@@ -10,7 +10,7 @@ from ._check import check, compare, in_certified_order
 from ._claim import MOST_CANDIDATES, Claim
 from ._gaussian import Gaussian
 from ._holdout import HoldoutCertificate, certify_holdout
-from ._order import certified_order, warn_of_trusted_order, write_order
+from ._order import certified_order, require_trusted_order, write_order
 from ._pretrained import Pretrained
 from ._problem import Problem
 from ._risk import SubspaceClassifier

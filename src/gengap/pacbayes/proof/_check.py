@@ -12,7 +12,7 @@ from gengap.bounds import kl_inverse
 from gengap.pacbayes.proof._certificate import Certificate
 from gengap.pacbayes.proof._certified import Certified
 from gengap.pacbayes.proof._claim import Claim, flip_tolerance
-from gengap.pacbayes.proof._order import certified_order, warn_of_trusted_order
+from gengap.pacbayes.proof._order import certified_order, require_trusted_order
 from gengap.pacbayes.proof._problem import Problem
 from gengap.pacbayes.proof._storage import hash_files, read_files
 from gengap.pacbayes.proof._task import Pair, Task
@@ -83,7 +83,7 @@ def check(stored: Certificate, folder: Path, task: Task, fresh: bool = False) ->
     return Certified(_estimate_afresh(claim, stored) if fresh else stored, claim)
 
 
-def in_certified_order(stored: Certificate, folder: Path, task: Task) -> Task:
+def in_certified_order(stored: Certificate, folder: Path, task: Task, trust_order: bool) -> Task:
     """The task with its examples sorted as they were for `Certified.save`."""
 
     def restore(name: str, examples: Pair) -> Pair:
@@ -98,7 +98,7 @@ def in_certified_order(stored: Certificate, folder: Path, task: Task) -> Task:
     restored = replace(task, train=train, test=test)
     was_shuffled = train is not task.train and restored.fingerprints == stored.fingerprints
     if was_shuffled and stored.design.learnt_prior:
-        warn_of_trusted_order("prior_fraction")
+        require_trusted_order("prior_fraction", trust_order)
     return restored
 
 

@@ -12,11 +12,13 @@ from gengap._progress import progress_bar
 from gengap._seeds import derive_seed, stable_generator
 from gengap.bounds import CERTIFICATE_FORMAT, certified_error, is_refuted, occam, risk_limit
 from gengap.pacbayes.coding import Design
+from gengap.pacbayes.proof._arithmetic import full_precision
 from gengap.pacbayes.proof._certificate import Certificate, Counts, Prior
 from gengap.pacbayes.proof._gaussian import Gaussian
 from gengap.pacbayes.proof._pretrained import PRETRAINED_BITS
 from gengap.pacbayes.proof._problem import Problem
 from gengap.pacbayes.proof._risk import SubspaceClassifier
+from gengap.pacbayes.proof._start import check_independent_outputs, some_of
 from gengap.pacbayes.proof._storage import Files, hash_files, unpack_prior_mean, unpack_weights
 from gengap.pacbayes.proof._task import IID, VOUCHED_BUFFERS
 
@@ -79,6 +81,7 @@ class Claim:
 
     def count(self, draws: int, seed: str, shared: bool = False) -> Counts:
         problem, classifier = self.problem, self.classifier
+        self._check_outputs()
         jobs = {"risk": (classifier, problem.certified, draws // problem.n)}
         if self.design.learnt_prior:
             prior_mean = unpack_prior_mean(self.files, self.design, problem.k)
@@ -145,6 +148,16 @@ class Claim:
             vacuous=bound >= terms.chance_error,
             refuted=is_refuted(record | {"error_bound": bound}),
         )
+
+    def _check_outputs(self) -> None:
+        """Again at these weights: a gate that starts at 0 may have hidden a dependent branch."""
+        classifier, subspace = self.classifier.at_mean(), self.problem.subspace
+        if not subspace.is_linear:
+            with full_precision(subspace.device):
+                check_independent_outputs(
+                    lambda features: next(classifier.scores(features, [stable_generator(0)])),
+                    some_of(self.problem.certified[0]),
+                )
 
     def _prior(self) -> Prior:
         if self.problem.subspace.pins:

@@ -1,13 +1,16 @@
 """A frozen backbone's features on disk, one file for each batch, so that no work is lost."""
 
 import hashlib
+import inspect
 import io
 import os
+import shutil
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,29 +19,53 @@ from torch import Tensor, nn
 from gengap._errors import GengapError
 from gengap._files import write_atomically
 
+T = TypeVar("T")
 _is_on = ContextVar("feature cache", default=False)
 
 
-@contextmanager
-def feature_cache(on: bool) -> Iterator[None]:
-    token = _is_on.set(on)
+class _Stale(Exception):
+    pass
+
+
+def with_cache(compute: Callable[[], T]) -> T:
+    """One stale batch discredits those that were read before it, so all are computed again."""
+    token = _is_on.set(True)
     try:
-        yield
+        for _ in range(2):
+            with suppress(_Stale):
+                return compute()
     finally:
         _is_on.reset(token)
+    return compute()
 
 
-def through_cache(module: nn.Module, inputs: Tensor, weights_hash: Callable[[], str]) -> Tensor:
+def cache_name(module: nn.Module, weights_hash: str) -> str:
+    """From the weights, and from each layer's code, buffers and plain settings."""
+    digest = hashlib.sha256(weights_hash.encode())
+    for kind in dict.fromkeys(map(type, module.modules())):
+        with suppress(OSError, TypeError):  # A class typed at the prompt has no source.
+            digest.update(inspect.getsource(kind).encode())
+    for layer in module.modules():
+        for name, value in [*vars(layer).items(), *layer.named_buffers(recurse=False)]:
+            if isinstance(value, int | float | str | tuple | list | Tensor | np.ndarray):
+                digest.update(repr((name, value)).encode())
+    return digest.hexdigest()[:16]
+
+
+def through_cache(module: nn.Module, inputs: Tensor, name: Callable[[], str]) -> Tensor:
     if not _is_on.get():
         return module(inputs)
     key = hashlib.sha256(f"{inputs.dtype}{tuple(inputs.shape)}".encode())
     key.update(inputs.cpu().contiguous().numpy().data)
     root = Path(os.environ.get("GENGAP_CACHE") or "~/.cache/gengap").expanduser()
-    path = root / "features" / weights_hash()[:16] / f"{key.hexdigest()[:32]}.npz"
+    path = root / "features" / name() / f"{key.hexdigest()[:32]}.npz"
     stored = _read(path)
-    # The key covers the weights and not the code around them, so one example is computed anew.
-    if stored is not None and _agree(stored[:1], module(inputs[:1].clone()).cpu()):
-        return stored.to(inputs.device)
+    if stored is not None:
+        # No name covers all that the features depend on, so one example is computed anew.
+        if _agree(stored[:1], module(inputs[:1].clone()).cpu()):
+            return stored.to(inputs.device)
+        shutil.rmtree(path.parent, ignore_errors=True)
+        raise _Stale
     features, content = module(inputs), io.BytesIO()
     np.savez(content, features=features.cpu().numpy())
     try:

@@ -15,7 +15,12 @@ from gengap._errors import GengapError
 from gengap._progress import progress_bar
 from gengap.bounds import copy_warnings, occam, round_up
 from gengap.pacbayes.proof._arithmetic import full_precision
-from gengap.pacbayes.proof._scores import check_targets, class_scores, count_wrong
+from gengap.pacbayes.proof._scores import (
+    check_not_probabilities,
+    check_targets,
+    class_scores,
+    count_wrong,
+)
 from gengap.pacbayes.proof._start import check_independent_outputs, some_of
 from gengap.pacbayes.proof._task import IID, Pair, read_examples, row_digests
 
@@ -89,16 +94,17 @@ def certify_holdout(
 
 
 def _count_errors(model: nn.Module, inputs: Tensor, targets: Tensor, batch_size: int) -> int:
-    device, errors = _typical_weight(model).device, 0
+    device, scores = _typical_weight(model).device, []
     with full_precision(device), progress_bar("Counting", len(targets)) as advance:
         # In float32, since coarser rounding would look like a dependence on the batch.
         check = partial(_classify, copy.deepcopy(model).float().eval())
         check_targets(targets, check_independent_outputs(check, some_of(inputs)))
         model = copy.deepcopy(model).eval()
-        for batch, truth in zip(inputs.split(batch_size), targets.split(batch_size), strict=True):
-            errors += int(count_wrong(_classify(model, batch), truth.to(device)))
+        for batch in inputs.split(batch_size):
+            scores.append(_classify(model, batch).cpu())
             advance(len(batch))
-    return errors
+    check_not_probabilities(joined := torch.cat(scores))
+    return int(count_wrong(joined, targets))
 
 
 def _classify(model: nn.Module, batch: Tensor) -> Tensor:

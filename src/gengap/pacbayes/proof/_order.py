@@ -5,7 +5,6 @@ fingerprints are still checked afterwards.
 """
 
 import hashlib
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -43,13 +42,14 @@ def certified_order(folder: Path, split: str, batches: Batches) -> np.ndarray:
     return sorting[places.astype(np.int64)]
 
 
-def warn_of_trusted_order(setting: str) -> None:
-    warnings.warn(
-        f"This copy of the data is in another order, and {setting} picks examples by their place. "
-        "So verifying has to assume that the certified order owes nothing to the examples. To do "
-        "without that, verify with a copy in that order from a source that you trust.",
-        stacklevel=2,
-    )
+def require_trusted_order(setting: str, trust_order: bool) -> None:
+    """Whoever chose the order could have chosen easy examples with it."""
+    if not trust_order:
+        raise GengapError(
+            f"This copy of the data is in another order, and {setting} picks examples by their "
+            "place. Use a copy in the certified order, from a source that you trust. Or, to assume "
+            "that this order owes nothing to the examples, add --trust-order (trust_order=True)."
+        )
 
 
 def _sorting(batches: Batches) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch.func import functional_call
 
 from gengap._compat import ModuleWithHiddenParts
 from gengap._errors import GengapError
-from gengap.pacbayes.proof._feature_cache import through_cache
+from gengap.pacbayes.proof._feature_cache import cache_name, through_cache
 
 #: Each set of weights gets the prior probability 2^−32, which covers a choice among that many.
 PRETRAINED_BITS = 32
@@ -82,9 +82,13 @@ class Pretrained(ModuleWithHiddenParts):
         digests = sorted(map(_digest, self.fixed.state_dict().values()))
         return Pin(self.name, hashlib.sha256(b"".join(digests)).hexdigest())
 
+    @cached_property
+    def _cache_name(self) -> str:
+        return cache_name(self.fixed, self.pin.sha256)
+
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.places:
-            return through_cache(self.fixed, inputs, lambda: self.pin.sha256)
+            return through_cache(self.fixed, inputs, lambda: self._cache_name)
         weights = {
             place: self.fixed.get_parameter(place) + self.scale * change()
             for place, change in zip(self.places, self.changes, strict=True)

@@ -9,10 +9,10 @@ from gengap._errors import GengapError
 from gengap._seeds import stable_generator
 from gengap.pacbayes.coding import Design, Inequality, LearntPrior, Projector
 from gengap.pacbayes.proof._arithmetic import full_precision
-from gengap.pacbayes.proof._feature_cache import feature_cache
+from gengap.pacbayes.proof._feature_cache import with_cache
 from gengap.pacbayes.proof._ownership import check_ownership
 from gengap.pacbayes.proof._pretrained import PRETRAINED_BITS
-from gengap.pacbayes.proof._scores import check_targets
+from gengap.pacbayes.proof._scores import check_not_probabilities, check_targets
 from gengap.pacbayes.proof._start import (
     check_buffers,
     check_data_free,
@@ -59,9 +59,12 @@ class Problem:
         with full_precision(self.subspace.device):
             self.num_classes = self._check_outputs()
             self.probes = self._probe()
-            with feature_cache(cached):
-                self.certified = self.first_stage = self._features(task.train)
-                self.test = task.test and self._features(task.test)
+
+            def features() -> tuple[Pair, Pair | None]:
+                return self._features(task.train), task.test and self._features(task.test)
+
+            self.certified, self.test = with_cache(features) if cached else features()
+        self.first_stage = self.certified
         if learnt_prior:
             self.first_stage, self.certified = _split(self.certified, learnt_prior.fraction, seed)
 
@@ -91,6 +94,10 @@ class Problem:
             return subspace.scores(subspace.features(batch.clone()), v)
 
         classes = check_independent_outputs(classify, inputs)
+        features = subspace.features(inputs.clone())  # Far from θ₀, a true logit leaves [0, 1].
+        check_not_probabilities(
+            torch.cat([subspace.scores(features.clone(), s * v) for s in (-300, 300)])
+        )
         # Again, since a network may have kept a statistic of its first batch.
         network = subspace.network(v)
         check_buffers(network, self.task.data_free_buffers)

@@ -19,6 +19,15 @@ def count_wrong(scores: Tensor, targets: Tensor) -> Tensor:
     return (beaten < scores.shape[1] - 1).sum()
 
 
+def check_not_probabilities(scores: Tensor) -> None:
+    """Read as a logit, a probability would make every prediction class 1."""
+    if scores.shape[1] == 2 and not scores[:, 0].any() and ((scores >= 0) & (scores <= 1)).all():
+        raise GengapError(
+            "The network's one output always lies from 0 to 1, like a probability. Return the "
+            "logit, which is negative for class 0: remove the final sigmoid."
+        )
+
+
 def check_targets(targets: Tensor, classes: int) -> None:
     if targets.min() < 0 or targets.max() >= classes:
         raise GengapError(

@@ -10,7 +10,7 @@ import torch
 
 from gengap._errors import GengapError
 from gengap.data import HELD_OUT, DataModule, DataSplits, Examples
-from gengap.pacbayes.proof import Pair, certified_order, compare, warn_of_trusted_order, write_order
+from gengap.pacbayes.proof import Pair, certified_order, compare, require_trusted_order, write_order
 from gengap.runs.store import OWN_DATA, Record, stored_data, stored_splits
 
 _AT_ONCE = 1000
@@ -26,7 +26,7 @@ def keep_order(run_dir: Path, data: Mapping[str, Any]) -> None:
 
 
 def certified_examples(
-    record: Record, run_dir: Path, reader: str | None, root: str | None
+    record: Record, run_dir: Path, reader: str | None, root: str | None, trust_order: bool
 ) -> DataModule:
     """Read the copy at `root` with `reader`. Either is the run's own unless it is given."""
     config, data = record.config, record.config["data"]
@@ -46,7 +46,7 @@ def certified_examples(
             "pacbayes.prior_fraction": config["pacbayes"]["prior_fraction"],
         }
         if setting := next(filter(by_place.get, by_place), None):
-            warn_of_trusted_order(setting)
+            require_trusted_order(setting, trust_order)
     return stored_data(data, config["seed"], splits)
 
 

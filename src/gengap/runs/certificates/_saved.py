@@ -10,7 +10,12 @@ from gengap.pacbayes.proof import CERTIFICATE_FILE, VOUCHED_BUFFERS, Certificate
 
 
 def verify_saved(
-    folder: Path, factory: str | None, train: str | None, test: str | None, fresh: bool
+    folder: Path,
+    factory: str | None,
+    train: str | None,
+    test: str | None,
+    fresh: bool,
+    trust_order: bool,
 ) -> Certified:
     """`train` and `test` name functions that return the data."""
     if not (factory and train):
@@ -31,4 +36,5 @@ def verify_saved(
         architecture_bits=stored.charges.get("architecture", 0) / math.log(2),
         data_free_buffers=vouched and vouched[0][len(VOUCHED_BUFFERS) : -1].split(", "),
         fresh=fresh,
+        trust_order=trust_order,
     )

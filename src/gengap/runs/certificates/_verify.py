@@ -21,6 +21,7 @@ def verify_run(
     reader: str | None = None,
     backbone: str | None = None,
     trust_code: bool = False,
+    trust_order: bool = False,
 ) -> Certified:
     """`data_root`, `reader` and `backbone` say where this machine's copies are."""
     record = Record.read(run_dir)
@@ -34,7 +35,7 @@ def verify_run(
         config = record.config | {"model": _located(record.config["model"], backbone)}
         reads_by_code = (reader or config["data"]["name"]) == "custom"
         require_trust([config["model"], reads_by_code and config["data"]], trust_code)
-        examples = certified_examples(record, run_dir, reader, data_root)
+        examples = certified_examples(record, run_dir, reader, data_root, trust_order)
         task, stages = make_task(config, examples), record.config["stages"]
     except (KeyError, TypeError) as error:
         raise GengapError(f"The run's config is damaged ({error!r}). Restore it.") from error
@@ -48,6 +49,11 @@ def _located(model: dict[str, Any], backbone: str | None) -> dict[str, Any]:
     if model["name"] != "pretrained":
         return model
     if backbone is None:
+        if Path(model["backbone"]).exists():
+            raise GengapError(
+                f"The backbone is the folder {model['backbone']}, of which the certificate pins "
+                "only the weights. Name it, or another copy that you trust, with --backbone."
+            )
         try:  # A stored config is no reason to contact anybody.
             Backbone(model["backbone"], download=False)
         except GengapError as error:
