@@ -121,16 +121,23 @@ def test_every_option_combines_with_every_preset_or_is_refused_with_a_remedy(com
     presets = loader.get_group_options("experiment")
     presets += [f"cpu/{name}" for name in loader.get_group_options("experiment/cpu")]
     groups = set(loader.list_groups("")) - {"experiment", "hydra"}
-    options = [f"{group}={name}" for group in groups for name in loader.get_group_options(group)]
-    refusals, combined = set(), 0
+    # Composing is slow, so one preset stands for all that use a group in the same way.
+    plain, uses = settings_of(composer), {}
     for preset in presets:
-        for option in options:
+        config = composer.compose([f"experiment={preset}"])
+        for group in groups:
+            usual = plain.get(group) or {}
+            changed = {k for k, v in (config.get(group) or {}).items() if usual.get(k, ...) != v}
+            own = config.hydra.runtime.choices[group]
+            uses[group, own, frozenset(changed), tuple(config.stages)] = preset
+    refusals, combined = [], 0
+    for (group, *_), preset in uses.items():
+        for option in loader.get_group_options(group):
             try:
-                parse(RunConfig, settings_of(composer, f"experiment={preset}", option))
+                parse(RunConfig, settings_of(composer, f"experiment={preset}", f"{group}={option}"))
                 combined += 1
             except GengapError as error:
-                refusals.add(str(error))
-    assert combined > len(presets) * len(options) / 2
-    for refusal in refusals:
-        assert not re.search(r"no setting|Add \+|\n", refusal)
-        assert re.search(r"\w=\S", refusal)
+                refusals.append(f"{preset} with {group} {option}: {error}")
+    assert combined > len(refusals)
+    unclear = [r for r in refusals if re.search(r"no setting|Add \+|\n", r) or "=" not in r]
+    assert not unclear

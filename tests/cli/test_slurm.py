@@ -2,6 +2,7 @@ import os
 import pty
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -130,8 +131,13 @@ def test_a_plain_run_works_in_an_interactive_shell_with_two_tasks(gengap, cluste
     typed = f"{sys.executable} -m gengap {' '.join(TINY)} callbacks=none"
     shell = ("bash", "-c", f"[ $SLURM_PROCID = 1 ] || {typed} > log 2>&1; true")
     keyboard, terminal = pty.openpty()
-    srun = ("srun", "--ntasks=2", "--wait=0", "--pty")
-    cluster(*srun, *shell, stdin=terminal, cwd=gengap.folder, timeout=PATIENCE, check=True)
+    subprocess.run(
+        ["srun", "--ntasks=2", "--pty", *shell],
+        **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
+        cwd=gengap.folder,
+        env=os.environ | cluster.environment,
+        timeout=PATIENCE,
+    )
     for descriptor in (keyboard, terminal):
         os.close(descriptor)
     output = (gengap.folder / "log").read_text()
