@@ -48,7 +48,8 @@ class Batch:
 
 def plan_batches(jobs: Sequence[Any]) -> tuple[list[Batch], list[str]]:
     """Batches for jobs with these settings, and remarks on those that asked to stack and cannot."""
-    batches, remarks = [], {}
+    batches: list[Batch] = []
+    remarks: dict[str, None] = {}
     alike: dict[tuple[str, int, int], list[int]] = {}
     seen: Counter[tuple[str, ...]] = Counter()
     for job, settings in enumerate(jobs):

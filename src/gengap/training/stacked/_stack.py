@@ -53,7 +53,7 @@ class Stack:
         self._columns = list(zip(*(x.model.parameters() for x in learners), strict=True))
         self._weights = [torch.stack([p.detach() for p in column]) for column in self._columns]
         self._device = self._weights[0].device
-        self._optimizer = type(first.optimizer)(self._weights)
+        self._optimizer = type(first.optimizer)(self._weights)  # type: ignore[call-arg]
         self._optimizer.param_groups[0] |= first.optimizer.param_groups[0] | {
             "params": self._weights
         }
