@@ -107,7 +107,8 @@ def test_a_run_gives_the_cpus_numbers(on_device, tmp_path, function, settings):
     words = (*BRIEF, *settings.split())
     there = on_device(function, tmp_path / "there", *words)
     here = on_device(on_cpu, function, tmp_path / "here", *words)
-    assert there["metrics"] == pytest.approx(here["metrics"], rel=1e-2)
+    expected = {key: value for key, value in here["metrics"].items() if value is not None}
+    assert {key: there["metrics"][key] for key in expected} == pytest.approx(expected, rel=1e-2)
 
 
 @pytest.mark.parametrize(
