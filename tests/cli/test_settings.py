@@ -139,5 +139,5 @@ def test_every_option_combines_with_every_preset_or_is_refused_with_a_remedy(com
             except GengapError as error:
                 refusals.append(f"{preset} with {group} {option}: {error}")
     assert combined > len(refusals)
-    unclear = [r for r in refusals if re.search(r"no setting|Add \+|\n", r) or "=" not in r]
-    assert not unclear
+    assert not [r for r in refusals if re.search(r"no setting|Add \+|\n", r)]
+    assert not [r for r in refusals if not re.search(r"\w=\S|It must be", r)]
