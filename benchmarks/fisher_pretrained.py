@@ -19,10 +19,10 @@ import gengap
 N = 50_000
 
 
-def images(folder: Path, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Spread evenly over the classes, at 224×224, scaled as for ImageNet."""
+def images(folder: Path, count: int, side: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Spread evenly over the classes, and scaled as for ImageNet."""
     scale = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor(), scale])
+    prepare = transforms.Compose([transforms.Resize((side, side)), transforms.ToTensor(), scale])
     data = datasets.ImageFolder(folder, prepare)
     return torch.utils.data.default_collate([data[i * len(data) // count] for i in range(count)])
 
@@ -31,7 +31,7 @@ def resnet18(args: argparse.Namespace) -> tuple:
     import timm
 
     model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)
-    return model, images(args.images, 64), {"fisher": "mc", "draws": args.draws}
+    return model, images(args.images, 32, side=32)
 
 
 def dinov2(args: argparse.Namespace) -> tuple:
@@ -39,7 +39,7 @@ def dinov2(args: argparse.Namespace) -> tuple:
     from transformers import AutoModelForImageClassification
 
     model = AutoModelForImageClassification.from_pretrained("facebook/dinov2-small", num_labels=10)
-    return model, images(args.images, 10), {}
+    return model, images(args.images, 10, side=224)
 
 
 def distilgpt2(args: argparse.Namespace) -> tuple:
@@ -49,7 +49,7 @@ def distilgpt2(args: argparse.Namespace) -> tuple:
     tokenizer = AutoTokenizer.from_pretrained(name)
     tokens = tokenizer(text, truncation=True, max_length=32 * 128, return_tensors="pt").input_ids
     batch = dict.fromkeys(["input_ids", "labels"], tokens.view(32, 128))
-    return AutoModelForCausalLM.from_pretrained(name), batch, {"fisher": "mc", "draws": args.draws}
+    return AutoModelForCausalLM.from_pretrained(name), batch
 
 
 def main() -> None:
@@ -58,17 +58,16 @@ def main() -> None:
     parser.add_argument("model", choices=cases)
     parser.add_argument("--images", type=Path, help="a folder of CLASS/IMAGE with ten classes")
     parser.add_argument("--text", type=Path, help="a text of 4,096 tokens or more")
-    parser.add_argument("--draws", type=int, default=1, help="for resnet18 and distilgpt2")
     args = parser.parse_args()
     torch.manual_seed(0)
-    model, data, options = cases[args.model](args)
+    model, data = cases[args.model](args)
     start = time.perf_counter()
-    result = gengap.local_effective_dimension(model, data, N, **options)
+    result = gengap.local_effective_dimension(model, data, N)
     seconds, spectrum = time.perf_counter() - start, result.spectrum
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     total = sum(parameter.numel() for parameter in model.parameters())
     print(
-        f"{args.model}: {spectrum.num_examples} examples, {spectrum.fisher}, {options}\n"
+        f"{args.model}: {spectrum.num_examples} examples, {spectrum.fisher}\n"
         f"  d = {spectrum.num_parameters:,} of {total:,}; ED = {result.value:,.0f} at n = {N:,}\n"
         f"  {seconds:.0f} s; the whole process peaks at {peak:.1f} GB\n"
         f"  {dict(Counter(spectrum.block_kinds.values()))}"

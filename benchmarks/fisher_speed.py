@@ -31,25 +31,25 @@ PARTS = (
 )
 
 
-def compare(case: cases.Case) -> bool:
+def compare(case: cases.Case, once: bool) -> bool:
     """Print one case's table, and return whether all libraries agree."""
     with warnings.catch_warnings(action="ignore"):  # A warm-up, on too few examples for `mc`.
         race.ours(case.head(20))
     # Timed before and after the peers, in case the machine's speed drifts.
     first, spectrum = race.ours(case)
     peers = [race.peer(name, case) for name in case.peers if name in PEERS]
-    last, _ = race.ours(case)
+    ours = [first] if once else [first, race.ours(case)[0]]
     print(f"\n{case.title}: d = {spectrum.num_parameters:,}, {spectrum.num_examples:,} examples")
     print(f"  {'library':<14}{'batch':>6}{'seconds':>9}{'ED':>14}{'off by':>9}")
     differences = []
-    for entry in (first, *peers, last):
+    for entry in (first, *peers, *ours[1:]):
         differences.append(abs(entry.effective_dimension / first.effective_dimension - 1))
         print(
             f"  {entry.name:<14}{entry.batch_size or 'auto':>6}{entry.seconds:>9.1f}"
             f"{entry.effective_dimension:>14,.1f}{differences[-1]:>9.0e}"
         )
     fastest = min(peers, key=lambda entry: entry.seconds)
-    seconds = (first.seconds + last.seconds) / 2
+    seconds = sum(entry.seconds for entry in ours) / len(ours)
     speedup = fastest.seconds / seconds
     print(f"  On average, gengap is {speedup:.2f}× as fast as {fastest.name}.")
     rate = resources.share_of_peak(case, spectrum.directions_per_example, seconds)
@@ -78,6 +78,7 @@ def main() -> int:
     parser.add_argument("--cifar", type=Path, required=True, help="CIFAR-10 as test/CLASS/IMAGE")
     parser.add_argument("--cache", type=Path, required=True, help="where the trained MLP is kept")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="parts to run")
+    parser.add_argument("--once", action="store_true", help="time gengap only before the peers")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Full backward hook is firing")
     print(
@@ -91,17 +92,17 @@ def main() -> int:
     if {"converged", "shortcuts"} & set(args.only):
         converged = cases.converged_mlp(args.mnist, args.cache)
     if "untrained" in args.only:
-        agreed &= compare(untrained)
+        agreed &= compare(untrained, args.once)
     if "converged" in args.only:
-        agreed &= compare(converged)
+        agreed &= compare(converged, args.once)
     if "lenet" in args.only:
-        agreed &= compare(cases.lenet(args.mnist))
+        agreed &= compare(cases.lenet(args.mnist), args.once)
     if "resnet" in args.only:
-        agreed &= compare(cases.resnet())
+        agreed &= compare(cases.resnet(), args.once)
     if "vit" in args.only:
-        agreed &= compare(cases.vit(500, "exact"))
+        agreed &= compare(cases.vit(500, "exact"), args.once)
     if "vit-mc" in args.only:
-        agreed &= compare(cases.vit(2000, "mc"))
+        agreed &= compare(cases.vit(2000, "mc"), args.once)
     if "shortcuts" in args.only:
         shortcuts(converged)
     if "profile" in args.only:

@@ -64,7 +64,7 @@ FORMS = {
     ),
     "distributed sampler": padded_shard,
     "a third item": lambda x, y: DataLoader(TensorDataset(x, y, torch.arange(SIZE)), 4),
-    "one batch with a third item": lambda x, y: (x, y, torch.arange(SIZE)),
+    "one batch with a third item": lambda x, y: [x, y, torch.arange(SIZE)],
     "dict": lambda x, y: {"input": x, "labels": y, "index": torch.arange(SIZE)},
     "dicts with file names": lambda x, y: [
         {"image": a, "label": b, "file": ["name"] * len(a)} for a, b in pieces(x, y)

@@ -62,7 +62,7 @@ def _iterable(data: Any, distributed: bool) -> Iterable[Any]:
         return [data.tensors]
     if isinstance(data, Dataset):
         return DataLoader(data, batch_size=64)
-    if isinstance(data, Mapping) or is_pair(data) or _is_tuple_of_tensors(data):
+    if isinstance(data, Mapping) or is_pair(data) or _is_one_batch(data):
         return [data]
     if isinstance(data, Iterable) and not isinstance(data, Tensor | np.ndarray | str):
         return data
@@ -85,7 +85,7 @@ def count_examples(data: Any) -> int | None:
         return len(data) if isinstance(data, Sized) else None
     if isinstance(data, Mapping):
         return next(filter(None, map(count_examples, data.values())), None)
-    if is_pair(data) or _is_tuple_of_tensors(data):
+    if is_pair(data) or _is_one_batch(data):
         return count_examples(data[0])
     if isinstance(data, list | tuple):
         return sum(count_examples(batch) or 0 for batch in data) or None
@@ -93,8 +93,13 @@ def count_examples(data: Any) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _is_tuple_of_tensors(data: Any) -> bool:
-    return isinstance(data, tuple) and bool(data) and isinstance(data[0], Tensor | np.ndarray)
+def _is_one_batch(data: Any) -> bool:
+    """Whether `data` holds a batch's items, such as (x, y, index), and not batches of inputs."""
+    if not isinstance(data, tuple | list) or not data:
+        return False
+    if not isinstance(data[0], Tensor | np.ndarray):
+        return False
+    return isinstance(data, tuple) or len({getattr(item, "ndim", None) for item in data}) > 1
 
 
 def is_pair(data: Any) -> bool:

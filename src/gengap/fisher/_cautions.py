@@ -63,5 +63,5 @@ def _too_few(spectrum: "Spectrum", resolution: float) -> str | None:
         f"{worst.outputs.shape[1]:,} outputs of {worst.parameter or 'the dense Fisher'}. The "
         "effective dimension may be far too low, and other seeds would agree with it. "
         f"{math.ceil(growth * spectrum.sampled_vectors):,} are enough: pass "
-        f'draws={math.ceil(growth * spectrum.draws)}, more examples, or fisher="exact".'
+        f'fisher="mc" with draws={math.ceil(growth * spectrum.draws)}, or more examples.'
     )

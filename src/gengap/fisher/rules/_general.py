@@ -6,6 +6,7 @@ examples: the gradient is then taken before autograd sums it.
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -75,9 +76,9 @@ class ExampleCall(Call):
     def may_hold_examples(self, axis: int, examples: int) -> bool:
         return self.grid[axis:][:1] == (examples,)
 
+    @abstractmethod
     def example_gradients(self, gradient: Tensor, axis: int | None) -> dict[ExampleBlock, Tensor]:
         """Each parameter's gradient for every example along `axis` (`None`: a single example)."""
-        raise NotImplementedError
 
 
 class BroadcastCall(ExampleCall):

@@ -11,11 +11,14 @@ from gengap.fisher.rules._patches import Patches, pixels_seen
 
 _LEAST_CHANNELS = _LEAST_IMAGES = 32
 _MOST_PRODUCT_VALUES = 2**23
+# The matrix grows with the square of the pixels.
+_MOST_PIXELS = 8
 
 
 def is_mostly_padding(patches: Patches, images: Tensor) -> bool:
     """Whether the image has fewer pixels than the kernel, which makes a matrix the cheaper form."""
-    return images.shape[2:].numel() < patches.size and images.shape[1] >= _LEAST_CHANNELS
+    pixels = images.shape[2:].numel()
+    return pixels < patches.size and pixels <= _MOST_PIXELS and images.shape[1] >= _LEAST_CHANNELS
 
 
 def convolve_as_matrix(
