@@ -68,3 +68,10 @@ def test_a_spectrum_belongs_to_a_call_that_spells_out_the_defaults():
     spectrum = fisher_spectrum(model, data)
     result = local_effective_dimension(model, data, spectrum=spectrum, likelihood="auto")
     assert result.value == spectrum.effective_dimension()
+
+
+def test_a_block_that_hardly_counts_does_not_set_the_number_of_draws():
+    model = nn.Sequential(nn.LayerNorm(100), nn.Linear(100, 100))
+    data = torch.randn(2, 50, 100), torch.randint(100, (2, 50))
+    with pytest.warns(UserWarning, match=r"100 outputs of 1.weight.*draws=2[56]\b"):
+        local_effective_dimension(model, data, N, fisher="mc")

@@ -11,6 +11,7 @@ from tests.fisher.two_ranks import problem
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The effective dimension is .* times")
 def test_two_ranks_measure_what_one_process_does(tmp_path, pytestconfig):
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     ranks = [

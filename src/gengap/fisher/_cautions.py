@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 _MOST_PER_PARAMETER = 1.1
 _TOLERATED_SHORTFALL = 0.02
+# A block that loses this little beside the largest loss does not set the number of draws.
+_NEGLIGIBLE_LOSS = 0.01
 # A diagonal, or a factor that each sampled vector fills with many rows, does not lack rank.
 _LIMITED_BY_RANK = (BlockKind.KFAC, BlockKind.COMPUTED, BlockKind.TRUE)
 
@@ -44,20 +46,18 @@ def _too_few(spectrum: "Spectrum", resolution: float) -> str | None:
         return None
     scale, trace = resolution * spectrum.num_parameters, spectrum.trace
     directions = spectrum.directions_per_example * spectrum.num_examples
-    lost = total = 0.0
-    growth, worst = 1.0, None
+    losses, growths = {}, {}
     for block in spectrum.blocks:
-        total += (log_determinant := block.log_determinant(scale, trace))
         if block.kind in _LIMITED_BY_RANK:
             # A true block sees only the sum of the vectors that share a backward pass.
             vectors = directions if block.kind == BlockKind.TRUE else spectrum.sampled_vectors
-            loss = float((block.resolved_outputs(scale, trace) ** 2).sum()) / (2 * vectors)
-            needed = block.outputs.shape[1] / (2 * _TOLERATED_SHORTFALL * vectors)
-            lost += loss
-            if loss > _TOLERATED_SHORTFALL * log_determinant and needed > growth:
-                growth, worst = needed, block
-    if worst is None or lost <= _TOLERATED_SHORTFALL * total:
+            losses[block] = float((block.resolved_outputs(scale, trace) ** 2).sum()) / (2 * vectors)
+            growths[block] = block.outputs.shape[1] / (2 * _TOLERATED_SHORTFALL * vectors)
+    if sum(losses.values()) <= _TOLERATED_SHORTFALL * spectrum.log_determinant(resolution, trace):
         return None
+    least = _NEGLIGIBLE_LOSS * max(losses.values())
+    worst = max((block for block in losses if losses[block] >= least), key=growths.__getitem__)
+    growth = growths[worst]
     return (
         f'fisher="mc" drew {spectrum.sampled_vectors:,} vectors, too few for the '
         f"{worst.outputs.shape[1]:,} outputs of {worst.parameter or 'the dense Fisher'}. The "

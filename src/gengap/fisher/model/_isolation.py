@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,11 @@ def working_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.dtype in (torch.float16, torch.bfloat16) else tensor.dtype
 
 
-@cache
 def working_device(device: torch.device) -> torch.device:
     """The CPU stands in for a device without float64, such as Apple's MPS."""
     try:
-        torch.zeros(1, dtype=torch.float64, device=device)
-    except (TypeError, RuntimeError) as error:
-        if isinstance(error, torch.OutOfMemoryError):
-            raise
+        torch.empty(0, dtype=torch.float64, device=device)
+    except TypeError:
         return torch.device("cpu")
     return device
 
