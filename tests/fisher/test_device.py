@@ -19,6 +19,7 @@ def forward(m, tokens):
 def dimensions():
     from tests.accelerator import simulation
 
+    device = simulation.install()  # Autograd learns of devices only before its first pass.
     torch.manual_seed(0)
     layers = {"table": nn.Embedding(5, 32), "convolution": nn.Conv1d(32, 3, 3, padding=1)}
     layers |= {"up": nn.ConvTranspose1d(3, 2, 2), "norm": nn.BatchNorm1d(2)}
@@ -29,7 +30,6 @@ def dimensions():
         return local_effective_dimension(model, data, 1000, samples=1, batch_size=64).value
 
     values = [measure()]
-    device = simulation.install()
     model, data = model.to(device), [part.to(device) for part in data]
     make = simulation.DeviceTensor.__new__
 

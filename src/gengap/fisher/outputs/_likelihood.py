@@ -152,7 +152,8 @@ class Likelihood:
             raise GengapError(
                 f"Targets of shape {tuple(targets.shape)} do not fit {self.kind} outputs of shape "
                 f"{tuple(output.shape)}. Give one target for each output position, or set "
-                "`likelihood` and `class_dim`."
+                "`likelihood` and `class_dim`. To cut off the k virtual tokens of prompt tuning, "
+                "pass logits=lambda output: output.logits[:, k:]."
             )
         values = targets.double()
         largest = classes - 1 if self.kind == "categorical" else 1
