@@ -98,7 +98,7 @@ class ForwardPass:
         sizes = {mask.numel() for mask in self._padding}
         if not any(math.prod(call.grid) in sizes for call in self.calls):
             return {}
-        kept = {}
+        kept: dict[Call, Tensor] = {}
         for call, reached in self.rows_reached().items():
             if not isinstance(call, KroneckerCall):
                 continue
