@@ -75,6 +75,55 @@ def test_an_edit_to_the_network_or_to_what_it_imports_is_another_run(gengap, tmp
         _ = library.load_run(first, trust_code=True).model
 
 
+def test_an_edit_to_a_module_that_is_found_at_run_time_starts_the_run_again(gengap, tmp_path):
+    (tmp_path / "pick.py").write_text(
+        "from importlib import import_module\n"
+        "def net(input_shape, num_classes):\n"
+        "    return import_module('mynet').Net(input_shape, num_classes)\n"
+    )
+    picked = (*OWN, "model._target_=pick.net", "callbacks=none")
+    gengap(*picked)
+    assert "skipped" in gengap(*picked)
+    (tmp_path / "mynet.py").write_text(NETWORK.replace("width=8", "width=10"))
+    assert "mynet.py has changed" in gengap(*picked)
+    assert record(*gengap.runs())["metrics"]["num_parameters"] == 650 + 2 * 110 + 110
+
+
+HABITS = """
+import pytorch_lightning as pl, torch
+from torch import nn
+from torch.utils.data import TensorDataset
+
+def frozen_and_seeded():
+    torch.manual_seed(42)
+    return nn.Sequential(nn.Linear(4, 5).requires_grad_(False), nn.Linear(5, 2))
+
+def same_twice():
+    return (TensorDataset(torch.randn(200, 4), torch.arange(200) % 2),) * 2
+
+def renumbered():
+    train, test = same_twice()[0], same_twice()[0]
+    train.classes, test.classes = ["cat", "dog"], ["dog", "cat"]
+    return train, test
+
+class Hooked(pl.LightningModule):
+    def on_after_batch_transfer(self, batch, index):
+        return batch[0] / 2, batch[1]
+"""
+
+
+def test_habits_that_would_give_a_wrong_number_are_named(gengap, tmp_path):
+    (tmp_path / "habits.py").write_text(HABITS)
+    own = (*OWN, "data=custom", "model._target_=habits.frozen_and_seeded")
+    output = gengap(*own, "data._target_=habits.same_twice")
+    assert "The test set is the training set" in output
+    assert "sets torch's seed itself" in output
+    metrics = record(*gengap.runs())["metrics"]
+    assert (metrics["num_parameters"], metrics["measured_parameters"]) == (25 + 12, 12)
+    assert "same classes in the same order" in gengap.fails(*own, "data._target_=habits.renumbered")
+    assert "on_after_batch_transfer" in gengap.fails(*OWN, "model._target_=habits.Hooked")
+
+
 def test_the_sources_of_a_package_are_followed_without_importing_them(tmp_path):
     files = {
         "nets/__init__.py": "raise SystemExit",

@@ -149,6 +149,10 @@ def test_a_killed_run_with_dropout_ends_with_the_weights_of_an_undisturbed_one(g
         ("scheduler=cosine scheduler.warmup_epochs=3", "Shorten the warm-up"),
         ("optimizer=custom optimizer._target_=builtins.len", "returns a int"),
         ("+trainer.callbacks.a._target_=builtins.dict", "returns a Lightning Callback"),
+        (
+            "trainer.callbacks=[{_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:val_loss}]",
+            "no validation set",
+        ),
         ("trainer.precision=8", "trainer.precision is 8"),
     ],
 )

@@ -15,7 +15,14 @@ from gengap.cli._command import command
 from gengap.cli._summary import short_path
 from gengap.cli.jobs import run_alone
 from gengap.cli.settings import quoted
-from gengap.runs.store import WEIGHTS_FILE, Record, edited_inputs, input_digests, require_whole
+from gengap.runs.store import (
+    WEIGHTS_FILE,
+    Record,
+    edited_imports,
+    edited_inputs,
+    input_digests,
+    require_whole,
+)
 
 _MAY_CHANGE = (
     "data.root",
@@ -71,7 +78,8 @@ def _measure(source: Path, changes: dict[str, object], trust_code: bool) -> None
     require_whole(record, source, WEIGHTS_FILE)
     # Nothing trains, so the optimizer, the scheduler and the Trainer's extras are never built.
     require_trust({key: record.config[key] for key in ("data", "model", "callbacks")}, trust_code)
-    if edited := edited_inputs(record.provenance, input_digests(record.config)):
+    edited = edited_inputs(record.provenance, input_digests(record.config))
+    if edited := edited or edited_imports(record.provenance):
         raise GengapError(
             f"{', '.join(edited)} changed since this run was trained. Restore that, or measure the "
             f"weights as a new run: gengap ... weights={source / WEIGHTS_FILE} trainer.max_epochs=0"

@@ -15,6 +15,7 @@ _ROWS = (
     ("test_error", "Test error", ".2%", "on examples never seen"),
     ("generalization_gap", "Generalization gap", ".2%", "how much worse on new examples"),
     ("num_parameters", "Parameters, d", ",", "weights in the network"),
+    ("measured_parameters", "Measured parameters", ",", "the d of ED / d; others are left out"),
     ("local_ed", "Effective dimension, ED", ",.1f", "about how many of them matter"),
     ("local_ed_std", "Spread of the ED", ",.2f", "over the samples from the ε-ball"),
     ("local_ed_normalized", "ED / d", ".4f", "the share that matters"),

@@ -47,8 +47,9 @@ class StoredRun:
         parts = ["model"] if self._record.data else ["model", "data"]
         require_trust([self.config[part] for part in parts], self._trust_code)
         store.require_whole(self._record, self.folder, store.WEIGHTS_FILE)
+        noted = self._record.provenance
         code = store.input_digests({"model": self.config["model"], "trainer": {}})
-        if edited := store.edited_inputs(self._record.provenance, code):
+        if edited := store.edited_inputs(noted, code) or store.edited_imports(noted):
             warnings.warn(
                 f"{', '.join(edited)} changed since this run, so the model may not compute what "
                 "it did then.",

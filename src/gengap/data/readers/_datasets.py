@@ -37,6 +37,7 @@ def load_datasets(make: Callable[[], Any]) -> DataSplits:
     """
     with _one_thread():
         found = _Datasets(make)
+        _check_class_names(found.sets["train"], found.sets["test"])
         scans = {name: _scan(found, name) for name in ("train", "test")}
         train, test = (examples for examples, _ in scans.values())
         classes = _classes(found.sets["train"], train.targets.numpy(), test.targets.numpy())
@@ -192,6 +193,19 @@ def _example(dataset: Any, name: str, row: int) -> tuple[np.ndarray, int]:
         )
     dtype = np.float32 if inputs.dtype.kind == "f" else np.int64
     return np.ascontiguousarray(inputs, dtype), int(label.item())
+
+
+def _check_class_names(train: Any, test: Any) -> None:
+    """torchvision numbers each folder's classes on its own, so a missing one shifts the rest."""
+    ours, theirs = (getattr(_unwrapped(dataset), "classes", None) for dataset in (train, test))
+    if not (isinstance(ours, list | tuple) and isinstance(theirs, list | tuple)):
+        return
+    if list(theirs) != list(ours[: len(theirs)]):
+        raise GengapError(
+            f"The training set numbers the classes {listed(ours)}, and the test set "
+            f"{listed(theirs)}. Give both the same classes in the same order, or read image "
+            "folders with data=folder."
+        )
 
 
 def _classes(dataset: Any, train: np.ndarray, test: np.ndarray) -> tuple[str, ...]:

@@ -17,6 +17,9 @@ from gengap.data._examples import HELD_OUT, DataSplits, Examples, hold_out
 from gengap.data._sources import Streamed, fits_with_ease, scale_pixels
 from gengap.data.readers._layout import read_layout
 
+# In bytes. Each of the jobs that a sweep runs at once holds a copy of its own.
+_LARGEST_HELD = 750e6
+
 
 def read_image_folder(root: Path, image_size: int | None, stream: bool | None) -> DataSplits:
     """Read `root/train/CLASS/*` and `root/test/CLASS/*`, or `root/CLASS/*` and hold out a fifth."""
@@ -32,7 +35,9 @@ def read_image_folder(root: Path, image_size: int | None, stream: bool | None) -
     size = len(paths) * math.prod(files.shape)
     if stream is False:
         require_memory(size, f"Holding {len(paths):,} images", "Set data.stream=true.")
-    read = files.streamed if stream or (stream is None and not fits_with_ease(size)) else files.held
+    if stream is None:
+        stream = size > _LARGEST_HELD or not fits_with_ease(size)
+    read = files.streamed if stream else files.held
     train, test = (read(indices, targets[indices]) for indices in rows)
     files.warn_of_losses()
     notes = (f"Not used: {listed(layout.unused)}.",) if layout.unused else ()

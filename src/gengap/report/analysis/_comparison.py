@@ -157,7 +157,7 @@ def _compare(
                 both = scores.signs(means[measure], pairs), orders[varied][used]
                 if varied == OVERALL:
                     parts = [granulated[key] for key in distinct if key in granulated]
-                    granulated[varied] = np.mean(parts or [[np.nan]], axis=0)
+                    granulated[varied] = np.mean(parts or [np.full(1, np.nan)], axis=0)
                 else:
                     granulated[varied] = scores.granulated_tau(*both, pairs[:, 2])
                 members = np.unique(pairs[:, :2])

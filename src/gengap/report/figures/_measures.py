@@ -60,7 +60,7 @@ def _scatter(pool: Pool, taus: pd.Series, labels: Mapping[str, str]) -> Figure:
         else:
             axes.xaxis.set_major_locator(MaxNLocator(3))
             axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-3, 4))
-            axes.xaxis.get_offset_text().set_size(7)
+            axes.xaxis.get_offset_text().set_fontsize(7)
         score = f"τ = {tau:+.2f}".replace("-", "−")
         axes.set_xlabel(charts.plain(f"{textwrap.fill(labels[measure], 22)}\n{score}"), size=8)
         axes.tick_params(labelsize=7)
@@ -93,5 +93,5 @@ def _chart(rows: pd.DataFrame, score: str, order: list[str], labels: Mapping[str
     axes.xaxis.tick_top()
     axes.tick_params(length=0, labelsize=7.5)
     axes.spines[:].set_visible(False)
-    figure.colorbar(image, label=name, aspect=30).outline.set_visible(False)  # type: ignore[operator]
+    figure.colorbar(image, label=name, aspect=30).outline.set_visible(False)
     return figure

@@ -73,7 +73,8 @@ def _figure(
         axes.set_xlabel(charts.plain(label))
         if names:
             slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-            axes.set_xticks(range(len(names)), names, **(slant | {"size": 7} if is_crowded else {}))
+            slant["size"] = 7
+            axes.set_xticks(range(len(names)), names, **(slant if is_crowded else {}))
             axes.set_xlim(-0.5, len(names) - 0.5)
         else:
             charts.scale_x(axes, list(x.values()))
@@ -152,7 +153,8 @@ def _draw(
     before = set(axes.get_children())
     axes.errorbar(x, mean, bars, elinewidth=0.8, **look)
     if mark_unfit and (unfit := np.array([group.unfit > 0 for group in points])).any():
-        axes.plot(x[unfit], mean[unfit], **look | {"linestyle": ""}, mfc="white", zorder=3)
+        hollow: dict[str, Any] = look | {"linestyle": ""}
+        axes.plot(x[unfit], mean[unfit], **hollow, mfc="white", zorder=3)
     # Only now, since the axes' limits follow what is drawn in the data's own coordinates.
     shifted = offset_copy(axes.transData, axes.get_figure(), shift, units="points")  # type: ignore[arg-type]
     for artist in set(axes.get_children()) - before:

@@ -14,6 +14,7 @@ from gengap.runs.store import (
     WEIGHTS_FILE,
     Record,
     checkpoint_path,
+    edited_imports,
     environment,
     new_attempt,
     read_history,
@@ -63,11 +64,13 @@ def _borrowed(config: RunConfig, weights_from: Path | None) -> dict[str, str]:
 
 
 def _changed(folder: Path, borrowed: dict[str, str]) -> str | None:
-    if not borrowed or not (folder / RECORD_FILE).exists():
+    if not (folder / RECORD_FILE).exists():
         return None
     record = Record.read(folder)
+    if edited := edited_imports(record.provenance):
+        return edited[0]
     earlier = record.provenance.get("borrowed", {})
-    if record.status == "finished" and (folder / WEIGHTS_FILE).exists():
+    if borrowed and record.status == "finished" and (folder / WEIGHTS_FILE).exists():
         earlier = {_WEIGHTS: file_digest(folder / WEIGHTS_FILE)} | earlier
     return next((key for key in borrowed if earlier.get(key, borrowed[key]) != borrowed[key]), None)
 

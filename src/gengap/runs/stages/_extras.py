@@ -12,7 +12,14 @@ from gengap.runs.config import TrainerConfig
 
 
 def users_callbacks(options: TrainerConfig) -> list[pl.Callback]:
-    return _build(options.specs("callbacks"), "Callback", {})
+    callbacks = _build(options.specs("callbacks"), "Callback", {})
+    for callback in callbacks:
+        if str(monitor := getattr(callback, "monitor", "")).startswith("val"):
+            raise GengapError(
+                f"{type(callback).__name__} monitors {monitor}, but a run has no validation set. "
+                "Monitor train_loss or train_error; test_error would make the test set one."
+            )
+    return callbacks
 
 
 def users_loggers(options: TrainerConfig, run_dir: Path) -> list[Logger]:

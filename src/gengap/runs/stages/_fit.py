@@ -116,6 +116,8 @@ class _EpochCheckpoint(Checkpoint):
         must_stop = bool(sum_over_ranks(asked))
         if is_due or must_stop:
             self.run.save()  # First, so that the history never lags behind the checkpoint.
+            for logger in trainer.loggers:
+                logger.save()
             path = checkpoint_path(self.run.folder, self.stage)
             trainer.save_checkpoint(path, weights_only=False)
             if self.run.is_lead and not self._has_saved:

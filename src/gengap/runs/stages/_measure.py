@@ -48,7 +48,8 @@ class Measurement:
                 )
             examples = random_subset(examples, config.examples)
         self._data = Batches(examples, run.config.data.batch_size)
-        self._options = config.fisher_options() | {"seed": derive_seed(run.config.seed, "fisher")}
+        self._options: dict[str, Any] = config.fisher_options()
+        self._options["seed"] = derive_seed(run.config.seed, "fisher")
         shared = {"every_n_epochs": config.every_n_epochs, "data": self._data, **self._options}
         n, gamma = self._grid[0]
         self._fisher = _naming_settings(FisherSpectrum)(**shared)
@@ -73,6 +74,8 @@ class Measurement:
         run, (n, gamma) = self._run, self._grid[0]
         run.record.metrics |= self._measure(module, epoch)
         spectrum = self._fisher.spectrum
+        if spectrum.num_parameters != run.record.metrics["num_parameters"]:
+            run.record.metrics["measured_parameters"] = spectrum.num_parameters
         if self._config.samples:
             self._sample_ball(module)
         with run.timed("baselines"):
@@ -139,7 +142,7 @@ class Measurement:
 
 def _midpoint(spectrum: Spectrum, n: int, gamma: float) -> dict[str, float]:
     value, d = spectrum.effective_dimension(n, gamma), spectrum.num_parameters
-    # With the constants of the paper's Table 2.
+    # With the constants of Table 2 of Abbas et al.
     theorem = effective_dimension_bound(value, d, n, gamma, log_constant=math.log(2 * math.sqrt(d)))
     return {
         "n": n,

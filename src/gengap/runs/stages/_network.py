@@ -1,6 +1,7 @@
 """The network that a run trains, checked before any time is spent on it."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,9 +24,16 @@ _SMALLER = "Make it smaller with model.width, model.depth or your own model's ar
 def start_network(run: Run) -> nn.Module:
     """The configured network at its start weights, on the CPU."""
     config, data = run.config, run.data
-    seed_all(derive_seed(config.seed, "start weights"))
+    seed_all(seed := derive_seed(config.seed, "start weights"))
     with _within_memory(_COPIES_IN_TRAINING if config.trainer.max_epochs else 2):
         network = stored_model(run.record.config["model"], data.input_shape, data.num_classes)
+    if torch.initial_seed() != seed and not config.weights:
+        warnings.warn(
+            "The model sets torch's seed itself, so `seed` does not decide its start weights. "
+            "Remove that call, or the spread over seeds leaves the start out.",
+            stacklevel=1,
+        )
+    _check_batch_hooks(network)
     _check_outputs(
         network, data.train.take(np.arange(min(2, len(data.train)))).inputs, data.num_classes
     )
@@ -59,6 +67,17 @@ def _within_memory(copies: int) -> Iterator[None]:
         if refused := re.search(r"tried to allocate (\d+) bytes", str(error)):
             require(sum(sizes.values()) + int(refused[1]))
         raise
+
+
+def _check_batch_hooks(network: nn.Module) -> None:
+    """A LightningModule serves as a plain network here, so nothing would call these."""
+    for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
+        owner = getattr(getattr(network, hook, None), "__qualname__", "DataHooks.")
+        if not owner.startswith("DataHooks."):
+            raise GengapError(
+                f"The model prepares its batches in {hook}, which a run does not call. Move that "
+                "into its forward method."
+            )
 
 
 def _check_outputs(network: nn.Module, inputs: torch.Tensor, num_classes: int) -> None:

@@ -1,6 +1,8 @@
 """A run in progress, as its stages see it."""
 
+import sys
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +13,7 @@ import torch
 from gengap._ranks import rank
 from gengap.runs.config import RunConfig
 from gengap.runs.display import Printer, Tracker
-from gengap.runs.store import History, Record, error_metrics, stored_data
+from gengap.runs.store import History, Record, error_metrics, imported_digests, stored_data
 
 
 class Run:
@@ -34,9 +36,17 @@ class Run:
         self.folder = config.run_dir
         self.is_lead = rank() == 0
         self.data = stored_data(record.config["data"], config.seed).to(device)
+        splits = config.data.load()
+        if splits.train.fingerprint == splits.test.fingerprint:
+            warnings.warn(
+                "The test set is the training set, so the test error and the gap say nothing about "
+                "new examples. Give a test set of its own.",
+                stacklevel=1,
+            )
         record.data = self.data.description
         self.history = History(self.folder)
         self.tracker = Tracker(config.logger if self.is_lead else None, self.folder)
+        self._modules_seen = 0
         self._clock: tuple[str, float] | None = None
 
     @property
@@ -65,6 +75,10 @@ class Run:
     def save(self) -> None:
         self._switch_clock(self._clock and self._clock[0])
         if self.is_lead:
+            if self.config.inputs and self._modules_seen != len(sys.modules):
+                self._modules_seen = len(sys.modules)
+                noted = self.record.provenance.get("imported", {})
+                self.record.provenance["imported"] = imported_digests() | noted
             self.history.save()
             self.record.write(self.folder)
             self.tracker.log(self.history.rows)

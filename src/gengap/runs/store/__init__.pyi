@@ -15,7 +15,9 @@ from ._history import read_history as read_history
 from ._identity import OWN_DATA as OWN_DATA
 from ._identity import decisive_settings as decisive_settings
 from ._identity import flatten as flatten
+from ._inputs import edited_imports as edited_imports
 from ._inputs import edited_inputs as edited_inputs
+from ._inputs import imported_digests as imported_digests
 from ._inputs import input_digests as input_digests
 from ._provenance import environment as environment
 from ._provenance import new_attempt as new_attempt

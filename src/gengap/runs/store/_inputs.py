@@ -85,11 +85,12 @@ def _own_modules(dotted_name: str) -> Iterator[ModuleSpec]:
 
 def _is_own(package: ModuleSpec) -> bool:
     """Whether it is the user's work: not installed, or installed from a folder or from git."""
-    if package.name == "gengap" or package.name in sys.stdlib_module_names:
+    top = package.name.partition(".")[0]
+    if top == "gengap" or top in sys.stdlib_module_names:
         return False
     place = package.origin or next(iter(package.submodule_search_locations or ()), "")
     is_installed = {"site-packages", "dist-packages"} & set(Path(place).parts)
-    return not is_installed or package.name in _installed_from_source()
+    return not is_installed or top in _installed_from_source()
 
 
 @functools.cache
@@ -121,3 +122,23 @@ def edited_inputs(provenance: Mapping[str, Any], digests: Mapping[str, str]) -> 
     """Those of `digests` that a stored run had too, with other content."""
     stored = provenance.get("inputs", {})
     return [name for name, digest in digests.items() if stored.get(name, digest) != digest]
+
+
+def imported_digests() -> dict[str, str]:
+    """SHA-256 by path, for the user's modules in this process.
+
+    Some show only at run time, such as those behind `importlib` or a changed `sys.path`.
+    """
+    digests = {}
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if name != "__main__" and spec and spec.has_location and _is_own(spec):
+            with suppress(OSError):
+                digests[spec.origin] = file_digest(Path(spec.origin))
+    return digests
+
+
+def edited_imports(provenance: Mapping[str, Any]) -> list[str]:
+    """The files among a run's `imported_digests` that have other content now."""
+    noted = {Path(path): digest for path, digest in provenance.get("imported", {}).items()}
+    return [str(path) for path in noted if path.is_file() and file_digest(path) != noted[path]]
