@@ -31,7 +31,7 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
 nav:
-  - index.md
+  - Overview: index.md
   - Tutorials:
       - tutorials/own-network.md
       - tutorials/fine-tuned-certificate.md

@@ -22,7 +22,8 @@ class DataModule(pl.LightningDataModule):
         seed: Seeds the label noise, the augmentation and the order of the batches.
         train_size: Train on a fixed random subset of this size.
         crop: Keep a central square of this side.
-        mean, std: Inputs become (x − mean) / std.
+        mean: Inputs become (x − mean) / std.
+        std: See `mean`.
         augment: Transforms of one input, or names such as `crop_flip`. Only `train_dataloader`
             applies them, before `crop`, `mean` and `std`.
         workers: The processes that read batches, if those are streamed or augmented.

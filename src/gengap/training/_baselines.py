@@ -26,7 +26,7 @@ class BaselineMeasures(MeasuringCallback):
         model: The attribute of the module that holds its network; "" is the whole module. The
             default is `model`, or without one the network whose Fisher is taken.
         measures: As for `compute_measures`.
-        every_n_epochs, data, options: As for `FisherSpectrum`.
+        every_n_epochs: As for `FisherSpectrum`, like `data` and `options`.
 
     `history` holds the measures of each measured epoch, and `reasons` why the latest NaNs are NaN.
     """

@@ -57,9 +57,8 @@ class LocalEffectiveDimension(MeasuringCallback):
 
     It shares its pass over the data with a `FisherSpectrum` that has the same data and options.
 
-    Args:
-        n, gamma, samples, epsilon: As for `gengap.local_effective_dimension`.
-        every_n_epochs, before_training, data, options: As for `FisherSpectrum`.
+    `n`, `gamma`, `samples` and `epsilon` are as for `gengap.local_effective_dimension`, and the
+    other arguments as for `FisherSpectrum`.
 
     `result` holds the latest result, and `history` the metrics of each measured epoch.
     """

@@ -2,7 +2,7 @@
 
 torch has no symmetric rank-k update, which halves the cost of a Gram matrix. SciPy's BLAS has one,
 but its threads and torch's spin while they wait, and slow each other down by a third when they take
-numbers. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
+turns. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
 """
 
 from collections.abc import Iterator
