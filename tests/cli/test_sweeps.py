@@ -108,8 +108,9 @@ def test_spawned_jobs_find_the_users_code_under_the_local_launcher(gengap, tmp_p
 
 
 def composed(preset):
+    own_data = ["data.root=train.csv"] if preset.startswith("clinc") else []
     with initialize_config_module("gengap.conf", version_base="1.3"):
-        config = compose("config", [f"experiment={preset}"], return_hydra_config=True)
+        config = compose("config", [f"experiment={preset}", *own_data], return_hydra_config=True)
     swept = list(config.hydra.sweeper.params or {})
     OmegaConf.set_struct(config, False)
     del config["hydra"]

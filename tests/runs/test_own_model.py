@@ -135,7 +135,7 @@ def test_the_sources_of_a_package_are_followed_without_importing_them(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    model = {"_target_": "nets.deep.big.Net", "start": "parts.py"}
+    model = {"name": "custom", "_target_": "nets.deep.big.Net", "start": "parts.py"}
     assert list(input_digests({"model": model, "trainer": {}})) == [
         *("nets", "nets.deep.big", "nets.deep.blocks", "nets.shared", "parts", "file:model.start")
     ]

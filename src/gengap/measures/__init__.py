@@ -13,6 +13,7 @@ from ._registry import (
     select_measures,
 )
 from ._spectral import laplace_complexity, maddox_dimension
+from .classifier import Stream, isolated
 from .norms import distance_from_start, frobenius_product, path_norm, spectral_product
 
 __all__ = [

@@ -14,9 +14,9 @@ from gengap._batches import Shard
 from gengap._errors import GengapError
 from gengap._ranks import world_size
 from gengap.fisher import Spectrum
-from gengap.measures import Measure, compute_measures, select_measures
-from gengap.measures.classifier import Stream, isolated
-from gengap.training._measuring import MeasuringCallback, network_of
+from gengap.measures import Measure, Stream, compute_measures, isolated, select_measures
+from gengap.training._lightning import network_of
+from gengap.training._measuring import MeasuringCallback
 
 
 class BaselineMeasures(MeasuringCallback):
