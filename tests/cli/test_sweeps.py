@@ -132,8 +132,9 @@ def test_the_papers_parameter_counts(preset, shape, count):
     assert sum(parameter.numel() for parameter in model.parameters()) == count
 
 
+# tests/runs/test_drawn_presets.py runs those with a pretrained backbone.
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [p for p in PRESETS if not p.endswith(("pretrained", "lora"))])
 def test_every_preset_runs(gengap, tmp_path, preset, monkeypatch):
     monkeypatch.setenv("GENGAP_DATA", "somewhere")
     settings, swept = composed(preset)

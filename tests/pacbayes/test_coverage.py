@@ -57,6 +57,7 @@ def test_the_bound_holds_where_it_is_tight():
     assert max(gaps) < 0.1
 
 
+@pytest.mark.slow
 def test_the_drawn_bound_holds_where_training_overfits_and_only_thanks_to_the_density_ratio():
     """Beyond the first, the features are noise, which a linear map of 300 can fit."""
     settings = Settings(

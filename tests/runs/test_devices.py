@@ -116,6 +116,7 @@ def test_two_torchrun_agents_measure_as_one_process(gengap):
     assert record(run)["metrics"]["local_ed"] == pytest.approx(measured, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_tasks_of_srun_meet_across_nodes(gengap):
     """The variables are those of `srun --nodes=2`, which a one-node cluster cannot set."""
     step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2", "SLURM_LOCALID": "0"}

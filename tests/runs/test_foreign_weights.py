@@ -87,6 +87,7 @@ def test_weights_that_the_model_leaves_out_are_named(tmp_path):
         load_foreign_weights(tmp_path / "f", network)
 
 
+@pytest.mark.slow
 def test_a_sweep_measures_each_file_and_notices_a_new_content(gengap, tmp_path):
     write_own_code(tmp_path)
     networks, train = {"a.pt": own_network(), "b.ckpt": own_network()}, load_data("digits").train

@@ -98,6 +98,7 @@ def test_a_member_stops_diverges_or_is_finished_without_touching_the_others(geng
     assert shorter < longer == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd", pytest.param("adam", marks=pytest.mark.slow)])
 def test_a_killed_stack_resumes_to_the_undisturbed_result(gengap, tmp_path, optimizer):
     sweep = ("-m", "data=digits", "model.width=9", "trainer.max_epochs=25", "seed=0,1,2")

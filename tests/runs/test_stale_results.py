@@ -17,6 +17,7 @@ def measure(gengap, *arguments):
     return gengap(*arguments, command="gengap-measure")
 
 
+@pytest.mark.slow
 def test_another_file_to_start_from_gives_another_bound(gengap, tmp_path):
     def certify_from(epochs):
         gengap(
@@ -35,6 +36,7 @@ def test_another_file_to_start_from_gives_another_bound(gengap, tmp_path):
     assert "skipped" in gengap(*FIRST_STAGE, *SECOND_STAGE, "pacbayes.start_from=start")
 
 
+@pytest.mark.slow
 def test_measuring_again_follows_a_source_that_was_trained_again(gengap, tmp_path):
     # A start that ignores the seed stands for any training that does not repeat exactly.
     (tmp_path / "drifting.py").write_text(
@@ -52,6 +54,7 @@ def test_measuring_again_follows_a_source_that_was_trained_again(gengap, tmp_pat
         assert record(again)["metrics"]["train_loss"] == record(source)["metrics"]["train_loss"]
 
 
+@pytest.mark.slow
 def test_many_runs_are_measured_and_one_can_be_measured_afresh_in_place(gengap, tmp_path):
     gengap("-m", *TINY, "seed=0,1")
     sources = gengap.runs()
