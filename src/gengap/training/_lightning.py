@@ -21,8 +21,7 @@ class Callback(pl.Callback):
 
 def network_of(module: pl.LightningModule) -> nn.Module:
     """The module itself if it has a `forward`, and otherwise its only network."""
-    owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
-    if "forward" in vars(module) or owner.__module__.partition(".")[0] not in _PACKAGES:
+    if module.forward.__module__.partition(".")[0] not in _PACKAGES:
         return module
     networks = [child for child in module.children() if list(child.parameters())]
     if len(networks) != 1 or list(module.parameters(recurse=False)):
