@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from gengap._errors import GengapError
 from gengap._files import write_atomically
+from gengap.pacbayes.proof._digests import tensor_digest
 
 T = TypeVar("T")
 _is_on = ContextVar("feature cache", default=False)
@@ -55,10 +56,8 @@ def cache_name(module: nn.Module, weights_hash: str) -> str:
 def through_cache(module: nn.Module, inputs: Tensor, name: Callable[[], str]) -> Tensor:
     if not _is_on.get():
         return module(inputs)
-    key = hashlib.sha256(f"{inputs.dtype}{tuple(inputs.shape)}".encode())
-    key.update(inputs.cpu().contiguous().numpy().data)
     root = Path(os.environ.get("GENGAP_CACHE") or "~/.cache/gengap").expanduser()
-    path = root / "features" / name() / f"{key.hexdigest()[:32]}.npz"
+    path = root / "features" / name() / f"{tensor_digest(inputs).hex()[:32]}.npz"
     stored = _read(path)
     if stored is not None:
         # No name covers all that the features depend on, so one example is computed anew.

@@ -12,6 +12,7 @@ from torch.func import functional_call
 
 from gengap._compat import ModuleWithHiddenParts
 from gengap._errors import GengapError
+from gengap.pacbayes.proof._digests import tensor_digest
 from gengap.pacbayes.proof._feature_cache import cache_name, through_cache
 
 #: Each set of weights gets the prior probability 2^−32, which covers a choice among that many.
@@ -79,7 +80,7 @@ class Pretrained(ModuleWithHiddenParts):
     @cached_property
     def pin(self) -> Pin:
         """The tensors' names stay out, since libraries change them."""
-        digests = sorted(map(_digest, self.fixed.state_dict().values()))
+        digests = sorted(map(tensor_digest, self.fixed.state_dict().values()))
         return Pin(self.name, hashlib.sha256(b"".join(digests)).hexdigest())
 
     @cached_property
@@ -113,9 +114,3 @@ class _Change(nn.Module):
     def forward(self) -> Tensor:
         up = self.up.view(self.shape[0], -1)
         return (up if self.down is None else up @ self.down).view(self.shape)
-
-
-def _digest(tensor: Tensor) -> bytes:
-    digest = hashlib.sha256(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-    digest.update(tensor.cpu().contiguous().numpy().data)
-    return digest.digest()

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from gengap._batches import is_pair, read_tensor_pairs
 from gengap._errors import GengapError
 from gengap.pacbayes.coding import Vocabulary
+from gengap.pacbayes.proof._digests import tensor_digest
 from gengap.pacbayes.proof._start import ModelFactory
 
 Pair = tuple[Tensor, Tensor]
@@ -46,7 +47,7 @@ class Task:
 
     def __post_init__(self) -> None:
         splits = {"train": self.train, "test": self.test}
-        found = {name: _fingerprint(split) for name, split in splits.items() if split}
+        found = {name: tensor_digest(*split).hex() for name, split in splits.items() if split}
         object.__setattr__(self, "fingerprints", found)
 
     @cached_property
@@ -135,11 +136,3 @@ def _concatenated(data: Pair | Dataset) -> Pair:
     if not inputs.isfinite().all():
         raise GengapError("The inputs hold NaN or infinity. Remove or fill in those values.")
     return inputs, targets.long()
-
-
-def _fingerprint(examples: Pair) -> str:
-    digest = hashlib.sha256()
-    for tensor in examples:
-        digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-        digest.update(tensor.contiguous().numpy().data)
-    return digest.hexdigest()
