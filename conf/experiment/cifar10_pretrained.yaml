@@ -1,5 +1,5 @@
 # @package _global_
-# One deterministic linear head on a frozen DINOv2.
+# One deterministic linear head on a frozen ViT-S/16 from ImageNet.
 defaults:
   - override /data: cifar10
   - override /model: pretrained
@@ -11,8 +11,8 @@ stages: [certify]
 data:
   batch_size: 256
 model:
-  backbone: facebook/dinov2-small
-  architecture: resize 126 backbone unit head
+  backbone: timm/vit_small_patch16_224.augreg_in21k_ft_in1k
+  architecture: resize 224 backbone unit head
 trainer:
   max_epochs: 0
   evaluate_every: 10

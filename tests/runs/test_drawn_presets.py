@@ -11,7 +11,8 @@ from tests.commands import record
 pytestmark = pytest.mark.slow
 
 GREY, COLOUR = (1, 28, 28), (3, 32, 32)
-DINO, MINILM = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
+VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PRESETS = {
     "mnist_drawn": (GREY, None),
     "mnist_lenet_drawn": (GREY, None),
@@ -19,8 +20,8 @@ PRESETS = {
     "fashion_pixels_drawn": (GREY, None),
     "cifar10_drawn": (COLOUR, None),
     "cifar10_pixels_drawn": (COLOUR, None),
-    "cifar10_pretrained": (COLOUR, DINO),
-    "cifar100_pretrained": (COLOUR, DINO),
+    "cifar10_pretrained": (COLOUR, VIT),
+    "cifar100_pretrained": (COLOUR, VIT),
     "clinc_pretrained": (None, MINILM),
     "clinc_lora": (None, MINILM),
 }
@@ -62,6 +63,6 @@ def test_a_preset_gives_a_deterministic_certificate(gengap, tmp_path, name):
 
 
 def test_only_a_pretrained_model_makes_the_verifier_load_a_backbone():
-    model = {"name": "layers", "architecture": "backbone unit head", "backbone": DINO}
+    model = {"name": "layers", "architecture": "backbone unit head", "backbone": VIT}
     with pytest.raises(GengapError, match="model=pretrained"):
         stored_architecture(model)
