@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
-from gengap import GengapError, bounds
+from gengap import GengapError, bounds, certify
+from gengap.models import Architecture
+from gengap.pacbayes import Settings
 from gengap.pacbayes.fit import (
     DiagonalPosterior,
     LowRankPosterior,
@@ -14,6 +16,7 @@ from gengap.pacbayes.fit import (
     surrogate,
 )
 from gengap.pacbayes.proof import Gaussian
+from tests.pacbayes.builders import adam
 
 
 @pytest.fixture(autouse=True)
@@ -113,3 +116,12 @@ def test_the_surrogate_ends_as_the_zero_one_loss_at_any_scale():
     scores, targets = torch.randn(2, 50, 4), torch.randint(4, (50,))
     found = surrogate(1e-3 * scores, targets, progress=1, sharpness=1e4)
     torch.testing.assert_close(found, (scores.argmax(2) != targets).float(), atol=1e-3, rtol=0)
+
+
+def test_a_layer_scale_that_changes_no_prediction_stays_near_one():
+    targets = torch.randint(10, (2000,))
+    inputs = torch.randn(2000, 10) + 3 * torch.eye(10)[targets]
+    settings = Settings(k=None, posterior=adam(30, 1.0), learn_scales=True, rank=0, draws=1000)
+    certified = certify(lambda: Architecture("head").build((10,), 10), (inputs, targets), settings)
+    (scale,) = certified.certificate.design.layer_scales
+    assert 0.5 <= scale <= 2

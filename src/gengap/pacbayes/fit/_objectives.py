@@ -134,7 +134,7 @@ class BoundObjective(Objective):
 
     def loss(self, features: Tensor, targets: Tensor, progress: float) -> Tensor:
         scores, n = self.sample_scores(features), len(self.examples[1])
-        cost = self.posterior.complexity(progress) + self.charges
+        cost = self.posterior.complexity(progress) + self.charges + self._scales_charge()
         if self.settings.inequality == "catoni":
             risk = F.cross_entropy(scores.flatten(0, 1), targets.repeat(len(scores)))
             return catoni_objective(risk, cost, n, self.log_gamma)
@@ -164,6 +164,14 @@ class BoundObjective(Objective):
             self.fixed_scales.copy_((4 * mantissas).round().ldexp(exponents - 2))
             return free
         return self.fixed_scales + 0 * self.log_scales  # DDP wants a gradient for each parameter.
+
+    def _scales_charge(self) -> Tensor:
+        """About the nats that name the scales' exponents.
+
+        A head's scale changes no prediction, so without this Adam follows the rounding errors in
+        its gradient until the scores overflow.
+        """
+        return 2 * (2 * self.log_scales.abs() / math.log(2)).log1p().sum()
 
     def draw(self) -> Tensor:
         mean, variances = self.posterior.moments()
