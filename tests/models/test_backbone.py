@@ -64,6 +64,23 @@ def test_an_image_of_any_size_gives_its_class_token(tmp_path):
         Backbone(tmp_path / "nothing", download=False)
 
 
+@pytest.mark.parametrize("side", [8, 12])
+def test_a_timm_vit_takes_any_size(tmp_path, side):
+    import transformers
+
+    config = transformers.TimmWrapperConfig(
+        architecture="vit_tiny_patch16_224",
+        model_args={"img_size": 8, "patch_size": 4, "embed_dim": 6, "depth": 1},
+        pretrained_cfg={"mean": [0.5] * 3, "std": [0.5] * 3},
+    )
+    wrapper = transformers.TimmWrapperModel(config).eval()
+    wrapper.save_pretrained(tmp_path)
+    model = wrapper.timm_model
+    model.set_input_size(side)
+    images = torch.rand(2, 3, side, side)
+    torch.testing.assert_close(Backbone(tmp_path)(images), model((images - 0.5) / 0.5))
+
+
 @pytest.mark.slow
 def test_a_timm_model_by_name_gives_timms_own_features():
     import timm

@@ -119,9 +119,11 @@ def _load(name: str, download: bool) -> nn.Module:
 def _encoder(name: str, **options: Any) -> nn.Module:
     import transformers
 
-    model, report = transformers.AutoModel.from_pretrained(
-        name, use_safetensors=True, output_loading_info=True, **options
-    )
+    load = partial(transformers.AutoModel.from_pretrained, name, use_safetensors=True, **options)
+    model, report = load(output_loading_info=True)
+    if hasattr(getattr(model, "timm_model", None), "dynamic_img_size"):
+        # Without this, which other models refuse, a ViT of timm takes only the size it trained on.
+        model = load(model_args=(model.config.model_args or {}) | {"dynamic_img_size": True})
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise GengapError(f"The backbone {name} lacks {missing[0]}. Choose a complete model.")
     if report["missing_keys"]:
