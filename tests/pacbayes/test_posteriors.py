@@ -2,9 +2,10 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.distributions import MultivariateNormal, kl_divergence
 
-from gengap import GengapError, bounds, certify
+from gengap import GengapError, bounds
 from gengap.models import Architecture
 from gengap.pacbayes import Settings
 from gengap.pacbayes.fit import (
@@ -15,8 +16,8 @@ from gengap.pacbayes.fit import (
     kl_objective,
     surrogate,
 )
-from gengap.pacbayes.proof import Gaussian
-from tests.pacbayes.builders import adam
+from gengap.pacbayes.fit._objectives import BoundObjective
+from gengap.pacbayes.proof import Gaussian, Subspace
 
 
 @pytest.fixture(autouse=True)
@@ -118,10 +119,18 @@ def test_the_surrogate_ends_as_the_zero_one_loss_at_any_scale():
     torch.testing.assert_close(found, (scores.argmax(2) != targets).float(), atol=1e-3, rtol=0)
 
 
-def test_a_layer_scale_that_changes_no_prediction_stays_near_one():
-    targets = torch.randint(10, (2000,))
-    inputs = torch.randn(2000, 10) + 3 * torch.eye(10)[targets]
-    settings = Settings(k=None, posterior=adam(30, 1.0), learn_scales=True, rank=0, draws=1000)
-    certified = certify(lambda: Architecture("head").build((10,), 10), (inputs, targets), settings)
-    (scale,) = certified.certificate.design.layer_scales
-    assert 0.5 <= scale <= 2
+@pytest.mark.parametrize(
+    ("inequality", "octaves", "pull"),
+    [("disintegrated", 3, 1), ("disintegrated", -3, -1), ("maurer", 3, 0), ("maurer", 12, 1)],
+)
+def test_a_layer_scale_that_changes_no_prediction_is_pulled_back(inequality, octaves, pull):
+    targets = torch.randint(10, (500,))
+    inputs = torch.randn(500, 10) + 3 * torch.eye(10)[targets]
+    head = Subspace(lambda: Architecture("head").build((10,), 10), None)
+    head.coordinates.data.copy_(torch.eye(10, len(head.coordinates) // 10).flatten())
+    settings = Settings(k=None, inequality=inequality, learn_scales=True, rank=0)
+    objective = BoundObjective(head, (inputs, targets), settings, charges=0)
+    objective.log_scales.data.fill_(octaves * math.log(2))
+    objective.loss(inputs, targets, progress=0).backward()
+    rounding = 1e-6
+    assert F.softshrink(objective.log_scales.grad, rounding).sign() == pull

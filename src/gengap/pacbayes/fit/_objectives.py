@@ -17,6 +17,8 @@ from gengap.pacbayes.fit._posteriors import DiagonalPosterior, LowRankPosterior,
 from gengap.pacbayes.fit._settings import Settings
 from gengap.pacbayes.proof import Pair, Subspace
 
+# Within this range the inequalities of version 0.1 train their scales as they did there.
+_FREE_OCTAVES = 8
 _SCORE_DRAWS = 8
 _DIRECTION_UPDATES = 12
 
@@ -171,7 +173,10 @@ class BoundObjective(Objective):
         A head's scale changes no prediction, so without this Adam follows the rounding errors in
         its gradient until the scores overflow.
         """
-        return 2 * (2 * self.log_scales.abs() / math.log(2)).log1p().sum()
+        octaves = self.log_scales.abs() / math.log(2)
+        if self.settings.inequality != "disintegrated":
+            octaves = (octaves - _FREE_OCTAVES).relu()
+        return 2 * (2 * octaves).log1p().sum()
 
     def draw(self) -> Tensor:
         mean, variances = self.posterior.moments()
