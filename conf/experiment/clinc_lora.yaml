@@ -7,7 +7,9 @@ model:
   architecture: lora 1 6 0.5 unit head
 pacbayes:
   posterior:
-    epochs: 20
+    epochs: 8
+    learning_rate: 0.08
     batch_size: 64
-  rank: 0
+  rank: 512
+  learn_scales: true
   candidates: 4
