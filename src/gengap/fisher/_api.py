@@ -129,7 +129,7 @@ def kronecker_factors(model: nn.Module, data: Any, *args: str, **options: Any) -
 def _measured(
     model: nn.Module, data: Any, layers: Any, exclude: Any, **arguments: Any
 ) -> Iterator[tuple[KroneckerFactors, Ranks]]:
-    """Read the data into the factors, and keep the threads as they were set up for that."""
+    """Read the data into the factors, and keep the measuring conditions while they are used."""
     options = Options(**arguments)
     ranks = Ranks(options.distributed)
     selected = select_parameters(model, layers, exclude)
@@ -153,11 +153,13 @@ def _measured(
 
     # All ranks share this seed, so that they shard a shuffling sampler alike.
     conditions = measuring_conditions(device, derive_seed(options.seed, "fisher", "data"))
-    with conditions, blas_threads(take_over=options.is_native and is_wide_and_linear(model)):
-        about = _summary(ranks.gather(read_shard), options)
-        ranks.add_up(sums)
-        sizes = {name: parameter.numel() for name, parameter in selected.items()}
-        yield KroneckerFactors.of(sums, sizes, about), ranks
+    with conditions:
+        with blas_threads(take_over=options.is_native and is_wide_and_linear(model)):
+            about = _summary(ranks.gather(read_shard), options)
+            ranks.add_up(sums)
+            sizes = {name: parameter.numel() for name, parameter in selected.items()}
+            factors = KroneckerFactors.of(sums, sizes, about)
+        yield factors, ranks
 
 
 def _summary(shards: Sequence[DirectionChooser | None], options: Options) -> Spectrum:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from gengap._progress import progress_bar
+from gengap._threads import GLOBAL_STATE
 from gengap.fisher._blocks import BlockKind, BlockSpectrum
 from gengap.fisher._spectrum import Spectrum
 from gengap.fisher.kfac._factors import Factor, KroneckerBlock
 from gengap.fisher.kfac._gram import Gram
+from gengap.fisher.kfac._products import blas_threads
 from gengap.fisher.kfac._sums import DENSE, EMBEDDING, FactorKey, FactorSums
 from gengap.fisher.kfac._tied import TiedBlock
 
@@ -41,7 +43,11 @@ class KroneckerFactors:
     def spectrum(self) -> Spectrum:
         """The eigenvalues, from those of the factors."""
         spectra: list[BlockSpectrum] = []
-        with progress_bar("Eigenvalues", sum(block.size for block in self.blocks)) as advance:
+        with (
+            GLOBAL_STATE,
+            blas_threads(take_over=True),
+            progress_bar("Eigenvalues", sum(block.size for block in self.blocks)) as advance,
+        ):
             for block in self.blocks:
                 spectra += block.spectra() if isinstance(block, TiedBlock) else [block.spectrum()]
                 advance(block.size)

@@ -19,6 +19,8 @@ from torch import Tensor
 _MIN_SIDE = 128
 _PANEL_WIDTHS = (64, 96)
 _MAX_PANELS = 16
+# MKL is a tenth faster on panels of rows on a Xeon, and a fifth faster on columns on an EPYC.
+_PANELS_OF_ROWS = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
@@ -61,12 +63,8 @@ def add_gram(rows: Tensor, out: Tensor) -> None:
     if not rows.numel():
         return
     if not _suits_blas(rows, len(out)):
-        # The triangle, in panels of columns: those of rows are a fifth slower.
-        narrow, wide = _PANEL_WIDTHS
-        panel = narrow if len(out) < 4 * wide else max(wide, len(out) // _MAX_PANELS)
-        for start in range(0, len(out), panel):
-            columns = slice(start, start + panel)
-            out[start:, columns].addmm_(rows[:, start:].T, rows[:, columns])
+        for down, across in _panels(len(out)):
+            out[down, across].addmm_(rows[:, down].T, rows[:, across])
         return
     a, transpose = _column_major(rows)
     syrk = scipy.linalg.get_blas_funcs("syrk", (a,))
@@ -92,6 +90,15 @@ def gram_eigenvalues(matrices: Tensor) -> np.ndarray:
         values = torch.linalg.eigvalsh(matrices).cpu().numpy()
     # Anything below zero is rounding noise.
     return values.clip(min=0)
+
+
+def _panels(side: int) -> Iterator[tuple[slice, slice]]:
+    """The rows and columns of rectangles that cover a lower triangle, each entry once."""
+    narrow, wide = _PANEL_WIDTHS
+    width = narrow if side < 4 * wide else max(wide, side // _MAX_PANELS)
+    for start in range(0, side, width):
+        span = slice(start, start + width)
+        yield (span, slice(span.stop)) if _PANELS_OF_ROWS else (slice(start, None), span)
 
 
 @cache

@@ -13,6 +13,7 @@ Receiver = Callable[[Call, Tensor], None]
 
 # With a larger share of rows that are not zero, picking them out costs more than it saves.
 _MOST_LIVE_ROWS = 0.9
+_SAMPLED_ROWS = 100
 
 
 class Channel:
@@ -107,8 +108,8 @@ class LinearTap(torch.autograd.Function):
 
 
 def _live_rows(rows: Tensor) -> Tensor | None:
-    """The rows that are not zero, unless a few columns show that nearly all of them are."""
-    columns = rows[:, :16]
-    if not len(rows) or int(columns.any(1).sum()) > _MOST_LIVE_ROWS * len(rows):
+    """The rows that are not zero, unless a sample shows that nearly all of them are."""
+    sample = rows[:: 1 + len(rows) // _SAMPLED_ROWS, :16]
+    if not len(rows) or int(sample.any(1).sum()) > _MOST_LIVE_ROWS * len(sample):
         return None
     return ((rows.amax(1) != 0) | (rows.amin(1) != 0)).nonzero()[:, 0]
