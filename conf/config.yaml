@@ -18,6 +18,7 @@ seed: 0 # start weights, batch order, label noise
 stages: [train]
 weights: null # a file with the start weights; with trainer.max_epochs=0 they are only measured
 output_dir: outputs
+plots: true # false leaves out history.png and spectrum.png
 fresh: false # true sets an earlier run with these settings aside, and starts again
 
 hydra:

@@ -27,6 +27,7 @@ from gengap.runs.store import (
 _MAY_CHANGE = (
     "data.root",
     "output_dir",
+    "plots",
     "fresh",
     "trainer.accelerator",
     "trainer.devices",

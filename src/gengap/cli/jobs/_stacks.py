@@ -17,7 +17,7 @@ _OWN = ("seed", "data.label_noise", "weights", "name", "output_dir", "logger")
 # setting must be off, so that a new way of training is never silently left out.
 _FREE = (
     *_OWN,
-    *("job", "fresh", "stages", "data", "model", "optimizer", "callbacks", "pacbayes"),
+    *("job", "plots", "fresh", "stages", "data", "model", "optimizer", "callbacks", "pacbayes"),
     *(
         f"trainer.{key}"
         for key in ("max_epochs", "stop_loss", "evaluate_every", "checkpoint_every")

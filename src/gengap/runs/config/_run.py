@@ -35,6 +35,7 @@ class RunConfig(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
     seed: NonNegativeInt
     output_dir: Path
+    plots: bool = True
     fresh: bool
     stages: Annotated[tuple[Literal["train", "subspace", "certify"], ...], Field(min_length=1)]
     data: DataConfig

@@ -76,7 +76,8 @@ def finish(run: Run) -> None:
     if run.config.pacbayes:
         certify(run)
     if run.is_lead:
-        plot_history(run.history.rows, run.folder / "history.png")
+        if run.config.plots:
+            plot_history(run.history.rows, run.folder / "history.png")
         run.history.save()
         seal(run.record, run.folder)
     run.record.status = "finished"

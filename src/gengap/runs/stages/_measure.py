@@ -91,7 +91,8 @@ class Measurement:
         }
         if run.is_lead:
             spectrum.save(run.folder / SPECTRUM_FILE)
-            plot_spectrum(spectrum, kappa(n, gamma), run.folder / "spectrum.png")
+            if run.config.plots:
+                plot_spectrum(spectrum, kappa(n, gamma), run.folder / "spectrum.png")
 
     def _other_measures(self, module: pl.LightningModule, spectrum: Spectrum) -> None:
         run = self._run

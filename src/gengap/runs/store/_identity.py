@@ -6,6 +6,7 @@ from typing import Any
 OWN_DATA = ("folder", "idx", "npz", "csv", "text", "custom")
 _INCIDENTAL = (
     "output_dir",
+    "plots",
     "fresh",
     "logger",
     "data.download",
