@@ -9,15 +9,16 @@ import threading
 import time
 import uuid
 import warnings
+from contextlib import chdir
 from importlib.metadata import entry_points
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["gengap.cli._run", "gengap.runs.launch", "tests.commands"])
+_context.set_forkserver_preload(["tests.preloaded"])
 
 PATIENCE = float(os.environ.get("GENGAP_TEST_SECONDS", 900))
 # A run that takes a fraction of a second.
-TINY = ("data=digits", "model.width=8", "trainer.max_epochs=2")
+TINY = ("data=digits", "model.width=8", "plots=false", "trainer.max_epochs=2")
 # A user's mynet.py, and a run of it.
 OWN_NETWORK = """
 from torch import nn
@@ -25,7 +26,7 @@ from torch import nn
 def network(num_classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(64, num_classes))
 """
-OWN_RUN = ("model=custom", "model._target_=mynet.network", "trainer.max_epochs=1")
+OWN_RUN = ("model=custom", "model._target_=mynet.network", "plots=false", "trainer.max_epochs=1")
 
 
 def _main(name, arguments, folder, environment, output):
@@ -55,7 +56,8 @@ class Command:
         environment = {**os.environ, "COLUMNS": "120", **environment}
         arguments = (name, [str(word) for word in arguments], folder, environment, self._output)
         self._process = _context.Process(target=_main, args=arguments)
-        self._process.start()
+        with chdir(Path(__file__).parents[1]):  # From there the server finds what it preloads.
+            self._process.start()
         self.pid = self._process.pid
 
     @property

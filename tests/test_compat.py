@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 import pytorch_lightning as pl
 import torch
 from backpack.utils.module_classification import is_loss
@@ -58,6 +59,7 @@ def test_backpack_takes_our_base_class_for_a_loss():
     assert is_loss(compat.LossModule())
 
 
+@pytest.mark.slow
 def test_the_compiler_loads_only_when_it_is_used():
     code = (
         "import torch; from gengap._compat import compiler_is_loaded as loaded;"

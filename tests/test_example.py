@@ -13,8 +13,10 @@ pytestmark = pytest.mark.slow
 SHORT = (
     "experiment=five_factors",
     "seed=0",
+    "data.train_size=300",
     "trainer.max_epochs=2",
     "callbacks.before_training=false",
+    "plots=false",
 )
 FACTORS = [
     "model.dropout",

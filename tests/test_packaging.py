@@ -17,6 +17,7 @@ def run(*command, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_library_imports_no_framework():
     code = "from gengap import *; import sys; print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", code).split())

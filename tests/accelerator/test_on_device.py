@@ -46,10 +46,9 @@ def on_device(request):
 
 
 def job(folder, *overrides):
+    overrides = [*overrides, f"output_dir={folder}", "plots=false"]
     with initialize_config_module("gengap.conf", version_base="1.3"):
-        return Job(
-            parse(RunConfig, resolved(compose("config", [*overrides, f"output_dir={folder}"])))
-        )
+        return Job(parse(RunConfig, resolved(compose("config", overrides))))
 
 
 def results(device, folder, *overrides):
@@ -89,17 +88,17 @@ def test_the_device_refuses_what_cuda_refuses(on_device):
     assert on_device(misuse) == [4, 4, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "settings"),
     [
         (results, "callbacks.baselines=true callbacks.every_n_epochs=1"),
         (stacked_results, "model.bias=true data.label_noise=0.2"),
-        pytest.param(stacked_results, "optimizer=adam", marks=pytest.mark.slow),
-        pytest.param(
+        (stacked_results, "optimizer=adam"),
+        (
             results,
             "optimizer=adamw scheduler=cosine data.augment=flip trainer.gradient_clip_val=1 "
             "callbacks.backend=backpack callbacks.fisher=mc callbacks.samples=2",
-            marks=pytest.mark.slow,
         ),
     ],
 )

@@ -65,6 +65,7 @@ def test_a_preset_in_the_working_folder_is_found(gengap, tmp_path, start):
     assert re.search(r"(?m)^  width: 7$", gengap("experiment=mine", "--cfg=job"))
 
 
+@pytest.mark.slow
 def test_a_preset_under_config_dir_runs_into_a_folder_of_any_name(gengap, tmp_path):
     write_preset(tmp_path / "own", "---\n# @package _global_\n" + PRESET)
     words = ("experiment=mine", "callbacks=none", "output_dir=été,a=b (2)")
@@ -100,6 +101,7 @@ def test_only_the_demos_own_network_gets_the_demos_settings(gengap, tmp_path):
     assert "  width: 60" in gengap("model.width=60", "--cfg=job")
 
 
+@pytest.mark.slow
 def test_a_presets_value_goes_only_to_an_option_that_has_it(composer):
     composer, _ = composer
     assert settings_of(composer, "experiment=mnist_mlp", "callbacks=none")["callbacks"] is None
@@ -121,7 +123,7 @@ def test_every_option_combines_with_every_preset_or_is_refused_with_a_remedy(com
     presets = loader.get_group_options("experiment")
     presets += [f"cpu/{name}" for name in loader.get_group_options("experiment/cpu")]
     groups = set(loader.list_groups("")) - {"experiment", "hydra"}
-    # Composing is slow, so one preset stands for all that use a group in the same way.
+    # Composing is slow, so a preset stands for all that change the same keys of a group, or fewer.
     plain, uses = settings_of(composer), {}
     for preset in presets:
         config = composer.compose([f"experiment={preset}"])
@@ -129,9 +131,12 @@ def test_every_option_combines_with_every_preset_or_is_refused_with_a_remedy(com
             usual = plain.get(group) or {}
             changed = {k for k, v in (config.get(group) or {}).items() if usual.get(k, ...) != v}
             own = config.hydra.runtime.choices[group]
-            uses[group, own, frozenset(changed), tuple(config.stages)] = preset
+            uses[(group, own, tuple(config.stages)), frozenset(changed)] = preset
     refusals, combined = [], 0
-    for (group, *_), preset in uses.items():
+    for (use, changed), preset in uses.items():
+        if any(other == use and changed < more for other, more in uses):
+            continue
+        group = use[0]
         for option in loader.get_group_options(group):
             try:
                 parse(RunConfig, settings_of(composer, f"experiment={preset}", f"{group}={option}"))

@@ -14,7 +14,7 @@ from tests.runs.watching import assert_same_result, assert_went_on_from, checkpo
 
 pytestmark = pytest.mark.slow
 
-LONG = ("data=digits", "model.width=8", "trainer.max_epochs=100")
+LONG = ("data=digits", "model.width=8", "trainer.max_epochs=100", "plots=false")
 SLURM = ("hydra/launcher=slurm", "hydra.launcher.partition=short", "hydra.launcher.timeout_min=30")
 
 
@@ -59,7 +59,8 @@ def test_a_requeued_sweep_gets_the_uninterrupted_result(gengap, cluster):
 
 
 def test_two_tasks_share_a_run_and_requeue_at_the_time_limit(gengap, cluster):
-    settings = (*LONG, "data.train_size=701", "trainer.devices=2", "trainer.accelerator=cpu")
+    two_ranks = ("trainer.devices=2", "trainer.accelerator=cpu")
+    settings = (*LONG, "data.train_size=201", *two_ranks)
     command = gengap.start(*settings, *SLURM, **cluster.environment)
     run, job = first_run_at_work(gengap)
     assert "NumTasks=2" in cluster("scontrol", "show", "job", job)

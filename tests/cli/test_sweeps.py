@@ -37,6 +37,7 @@ def test_failures_are_all_listed_and_stop_no_other_job(gengap, tmp_path):
     assert "diverged" in (tmp_path / "outputs/report/index.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_crashed_job_stops_no_other(gengap):
     command = gengap.start("-m", *RUN, "seed=0,1")
     wait_until(lambda: "[#0] train" in command.output)
@@ -141,7 +142,7 @@ def test_every_preset_runs(gengap, tmp_path, preset, monkeypatch):
     shape = (32, 32, 3) if "cifar" in settings.name or settings.data.crop else (28, 28)
     np.savez(tmp_path / "own.npz", x=pixels(250, *shape), y=np.arange(250) % 10)
     brief = {"data": "npz", "data.root": "own.npz", "data.train_size": "null", "output_dir": "out"}
-    brief |= dict.fromkeys(swept, 0) | {"trainer.max_epochs": 1}
+    brief |= dict.fromkeys(swept, 0) | {"trainer.max_epochs": 1, "plots": False}
     if settings.model.name == "mlp":
         brief |= {"model.width": 5} | ({"data.crop": 8} if settings.data.crop else {})
     if settings.pacbayes:

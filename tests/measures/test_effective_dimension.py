@@ -65,6 +65,7 @@ def test_the_ball_matches_its_integral(logistic):
     assert logistic[0].weight.item() == 2
 
 
+@pytest.mark.slow
 def test_the_box_matches_its_integral(logistic):
     value, std = logistic_quadrature(-9, 0)
     result = global_effective_dimension(*logistic, N, samples=300, box=(-9, 0))

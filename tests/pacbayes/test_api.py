@@ -19,6 +19,7 @@ from tests.pacbayes.builders import KINDS, QUICK, adam, blobs, linear, network
 INPUTS, TARGETS = blobs(20)
 
 
+@pytest.mark.slow
 def test_the_example_in_the_docs_gives_a_certificate(tmp_path, monkeypatch, capsys):
     page = (Path(__file__).parents[2] / "docs" / "certificates.md").read_text()
     monkeypatch.chdir(tmp_path)
@@ -50,6 +51,7 @@ def test_the_callers_data_and_random_stream_stay():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factory", [linear, network])
 def test_shrinking_the_steepest_directions_tightens_the_bound(factory):
     inputs, targets = blobs(2000)

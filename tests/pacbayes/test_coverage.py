@@ -9,6 +9,8 @@ from torch import nn
 import gengap
 from gengap.pacbayes import Schedule, Settings
 
+pytestmark = pytest.mark.slow
+
 SAMPLES, DELTA = 200, 0.05
 
 
@@ -47,7 +49,6 @@ def test_the_bound_holds_where_training_overfits_and_only_thanks_to_the_kl():
     assert failures <= DELTA * SAMPLES < failures_without_kl
 
 
-@pytest.mark.slow
 def test_the_bound_holds_where_it_is_tight():
     settings = Settings(
         k=4, posterior=Schedule(8, "adam", 0.3, 1000), rank=0, draws=40_000, delta=DELTA
@@ -57,7 +58,6 @@ def test_the_bound_holds_where_it_is_tight():
     assert max(gaps) < 0.1
 
 
-@pytest.mark.slow
 def test_the_drawn_bound_holds_where_training_overfits_and_only_thanks_to_the_density_ratio():
     """Beyond the first, the features are noise, which a linear map of 300 can fit."""
     settings = Settings(
@@ -83,7 +83,6 @@ def test_the_drawn_bound_holds_where_training_overfits_and_only_thanks_to_the_de
     assert failures <= DELTA * SAMPLES < failures_without_ratio
 
 
-@pytest.mark.slow
 def test_the_drawn_bound_holds_where_it_is_tight():
     settings = Settings(
         inequality="disintegrated", posterior=Schedule(8, "adam", 0.3, 1000), rank=0, delta=DELTA

@@ -5,6 +5,7 @@ import pkgutil
 
 import pytest
 
+from tests.promises.cases import cases
 from tests.promises.compare import assert_kept
 from tests.promises.naming import destination
 from tests.promises.release_1 import config, program, runs
@@ -12,10 +13,6 @@ from tests.promises.release_1.stored import copy_run, released
 from tests.promises.values import of_run, plain
 
 SIGNATURES = released("signatures")
-
-
-def cases(names, is_quick):
-    return [pytest.param(name, marks=() if is_quick(name) else pytest.mark.slow) for name in names]
 
 
 # A later version may warn of more than the release did.

@@ -8,6 +8,7 @@ import safetensors.torch
 from gengap.data import load_data
 from gengap.models import Architecture
 from tests.commands import record
+from tests.promises.cases import cases
 from tests.promises.compare import assert_kept
 from tests.promises.release_1 import runs
 from tests.promises.release_1.stored import FOLDER, copy_run, released
@@ -47,7 +48,7 @@ def test_a_finished_run_is_measured_again(gengap, tmp_path):
     assert_kept({"folder": new.name, "run": of_run(new)}, released("measured"))
 
 
-@pytest.mark.parametrize("name", released("undisturbed"))
+@pytest.mark.parametrize("name", cases(released("undisturbed"), lambda name: name == "train"))
 def test_an_interrupted_run_goes_on_to_the_undisturbed_result(gengap, tmp_path, name):
     run = copy_run(name, tmp_path / "outputs")
     gengap(*runs.INTERRUPTED[name])

@@ -13,7 +13,7 @@ SCRIPT = ROOT / "scripts/study.py"
 # Fixing a setting leaves its sweep out, so only the depth and the dropout vary.
 TOY = """data=digits data.train_size=170 data.batch_size=32 data.label_noise=0 model.width=12
 optimizer.lr=0.04 optimizer.weight_decay=0 trainer.max_epochs=60 callbacks.examples=20
-callbacks.n=1000 callbacks.baselines=false seed=0"""
+callbacks.n=1000 callbacks.baselines=false seed=0 plots=false"""
 
 
 def study(*arguments):

@@ -20,7 +20,13 @@ class Net(nn.Module):
         return self.last(activation(self.third(activation(self.second(x)))))
 """
 PARTS = "from torch import relu as activation\n"
-OWN = ("data=digits", "model=custom", "model._target_=mynet.Net", "trainer.max_epochs=2")
+OWN = (
+    "data=digits",
+    "model=custom",
+    "model._target_=mynet.Net",
+    "trainer.max_epochs=2",
+    "plots=false",
+)
 
 
 def write_own_code(folder):

@@ -32,6 +32,7 @@ SMALL = (
     "pacbayes.k=100",
     "pacbayes.posterior.epochs=2",
     "pacbayes.draws=3000",
+    "plots=false",
 )
 STORED = sorted((Path(__file__).parents[2] / "certificates").glob("*/result.json"))
 CHEAP = (
@@ -118,6 +119,7 @@ def test_the_exported_network_is_the_certified_one(gengap, tmp_path):
     assert not certificate["vacuous"]
 
 
+@pytest.mark.slow
 def test_the_second_stage_from_a_checkpoint_ends_like_one_run(gengap):
     gengap(*SMALL, "stages=[subspace]", "output_dir=first")
     (first,) = gengap.runs("first")
@@ -180,6 +182,7 @@ def test_a_published_certificate_verifies(gengap, real_data, path):
     assert "Verified." in verify(gengap, path.parent, "--data-root", folder)
 
 
+@pytest.mark.slow
 def test_copied_rows_are_warned_of_and_refuted_by_the_command_and_the_verifier(gengap, tmp_path):
     random = np.random.RandomState(0)
     x, y = random.standard_normal((550, 100)) / 10, random.randint(2, size=550)
@@ -196,6 +199,7 @@ def test_copied_rows_are_warned_of_and_refuted_by_the_command_and_the_verifier(g
         assert text.index("REFUTES") < text.index("Only 50 of the 2000") < text.index("With prob")
 
 
+@pytest.mark.slow
 def test_the_demo_certifies_one_network_well(gengap):
     assert "deterministic network that was drawn" in gengap(
         "experiment=demo", "stages=[certify]", "callbacks=none"
@@ -227,6 +231,7 @@ def test():
 DRAWN = (*(word for word in SMALL if not word.startswith("model.")), "pacbayes=drawn")
 
 
+@pytest.mark.slow
 def test_a_users_network_is_certified_by_the_command_and_verified_on_trust(gengap, tmp_path):
     (tmp_path / "mynet.py").write_text(NETWORK)
     custom = (*DRAWN, "model=custom", "model._target_=mynet.Net")
@@ -254,6 +259,7 @@ def test_the_command_verifies_a_certificate_from_python_on_trust(gengap, tmp_pat
     assert "Verified." in verify(gengap, *named, "--trust-code")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("splits", "more", "is_trusted"),
     [

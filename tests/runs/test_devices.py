@@ -28,6 +28,7 @@ def by_devices(gengap):
     return {record(run)["config"]["trainer"]["devices"]: run for run in gengap.runs()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_two_ranks_train_and_measure_as_one_inside_a_multirun(gengap, accelerator):
     if accelerator == "gpu" and torch.cuda.device_count() < 2:

@@ -52,7 +52,7 @@ def test_a_preset_gives_a_deterministic_certificate(gengap, tmp_path, name):
             Backbone(backbone)
         except GengapError as error:
             pytest.skip(str(error))
-    short = ("pacbayes.posterior.epochs=2", "pacbayes.candidates=2")
+    short = ("pacbayes.posterior.epochs=2", "pacbayes.candidates=2", "plots=false")
     cache = str(tmp_path / "cache")
     gengap(f"experiment={name}", *write_data(tmp_path, shape), *short, GENGAP_CACHE=cache)
     (run,) = gengap.runs()

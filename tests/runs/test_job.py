@@ -33,7 +33,8 @@ def test_the_demo(gengap):
     for shown in ("Test error", f"{result['metrics']['local_ed']:,.1f}", "With probability"):
         assert shown in output
     assert "Warning" not in output
-    assert (run / "spectrum.png").read_bytes().startswith(b"\x89PNG")
+    for plot in ("history.png", "spectrum.png"):
+        assert (run / plot).read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_record_describes_the_stored_network(gengap):
@@ -67,6 +68,7 @@ def test_the_record_describes_the_stored_network(gengap):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "optimizer"),
     [
@@ -118,7 +120,9 @@ def test_repeating_skips_a_change_runs_anew_and_fresh_loses_nothing(gengap, tmp_
     gengap(*TINY)
     (run,) = gengap.runs()
     before = snapshot(run)
-    assert "skipped" in gengap(*TINY, "data.label_noise=0", "trainer.checkpoint_every=7")
+    assert not list(run.glob("*.png"))
+    incidental = ("data.label_noise=0", "trainer.checkpoint_every=7", "plots=true")
+    assert "skipped" in gengap(*TINY, *incidental)
     assert snapshot(run) == before
     gengap(*TINY, "fresh=true")
     (replaced,) = (tmp_path / "outputs/.replaced").iterdir()
@@ -128,6 +132,7 @@ def test_repeating_skips_a_change_runs_anew_and_fresh_loses_nothing(gengap, tmp_
     assert len(gengap.runs()) == 2
 
 
+@pytest.mark.slow
 def test_data_may_move_but_not_change(gengap, tmp_path):
     for name, seed in [("here", 0), ("moved", 0), ("changed", 5)]:
         write_idx(tmp_path / name, idx_files(seed=seed))
@@ -139,6 +144,7 @@ def test_data_may_move_but_not_change(gengap, tmp_path):
     assert snapshot(*gengap.runs()) == before
 
 
+@pytest.mark.slow
 def test_measuring_again_equals_a_run_with_those_settings(gengap, tmp_path):
     np.savez(tmp_path / "own.npz", x=pixels(80, 5, 5), y=np.arange(80) % 3 + 1)
     settings = (*TINY[1:], "data=npz", "data.root=own.npz", "data.label_noise=0.3")
@@ -185,6 +191,7 @@ def test_a_diverged_run_is_failed_and_has_no_numbers(gengap):
     assert not result["metrics"].keys() & {"test_error", "local_ed"}
 
 
+@pytest.mark.slow
 def test_damaged_or_newer_files_are_refused_and_kept(gengap):
     gengap(*TINY)
     (run,) = gengap.runs()
@@ -199,7 +206,9 @@ def test_damaged_or_newer_files_are_refused_and_kept(gengap):
 
 @pytest.mark.slow
 def test_mnist_gives_the_papers_table_2(gengap, real_data):
-    gengap("experiment=mnist_mlp", "trainer.max_epochs=100", "trainer.evaluate_every=100")
+    rarely = ("trainer.evaluate_every=100", "trainer.checkpoint_every=100")
+    # As a stack of one, since Lightning's bookkeeping would outweigh steps this small.
+    gengap("-m", "experiment=mnist_mlp", "trainer.max_epochs=100", *rarely, "trainer.stack=2")
     (run,) = gengap.runs()
     spectrum = library.Spectrum.load(run / "spectrum.safetensors")
     ours = [spectrum.effective_dimension(n, 0.003) for n in (5e5, 1e6, 2e6, 5e6, 1e7)]

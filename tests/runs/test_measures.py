@@ -21,6 +21,7 @@ def picky(n):
 """
 
 
+@pytest.mark.slow
 def test_a_users_measure_is_recorded_and_ranked(gengap, tmp_path):
     (tmp_path / "mine.py").write_text(OWN)
     own = "callbacks.measures=[{_target_:mine.largest_weight,power:2},{_target_:mine.picky}]"

@@ -34,6 +34,7 @@ def assert_describes(run, network):
     assert metrics["local_ed"] == pytest.approx(dimension.value, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_network_with_tied_weights_trains_and_loads_only_with_trust(gengap):
     gengap(*OWN, "+model.tied=true", "+model.dropout=0.2")
     (folder,) = gengap.runs()
@@ -54,6 +55,7 @@ def test_a_network_with_tied_weights_trains_and_loads_only_with_trust(gengap):
     assert_describes(folder, loaded)
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_network_or_to_what_it_imports_is_another_run(gengap, tmp_path):
     author = ("-c", "user.name=test", "-c", "user.email=test@localhost")
     for words in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Start"]):
@@ -75,6 +77,7 @@ def test_an_edit_to_the_network_or_to_what_it_imports_is_another_run(gengap, tmp
         _ = library.load_run(first, trust_code=True).model
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_module_that_is_found_at_run_time_starts_the_run_again(gengap, tmp_path):
     (tmp_path / "pick.py").write_text(
         "from importlib import import_module\n"
@@ -141,9 +144,10 @@ def test_the_sources_of_a_package_are_followed_without_importing_them(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["convnet", "resnet"])
 def test_the_built_in_convolutional_networks(gengap, name):
-    gengap("data=digits", f"model={name}", "model.width=4", "model.dropout=0.1", TINY[-1])
+    gengap("data=digits", f"model={name}", "model.width=4", "model.dropout=0.1", *TINY[2:])
     (folder,) = gengap.runs()
     assert_describes(folder, library.load_run(folder).model)
 
@@ -173,11 +177,12 @@ def test_the_residual_network_has_the_published_size():
 )
 def test_a_librarys_constructor_is_a_target(gengap, target):
     np.savez("own.npz", x=np.random.default_rng(0).random((125, 3, 32, 32)), y=np.arange(125) % 3)
-    gengap("data=npz", "data.root=own.npz", "model=custom", *target, TINY[-1], "callbacks.n=5000")
+    gengap("data=npz", "data.root=own.npz", "model=custom", *target, *TINY[2:], "callbacks.n=5000")
     metrics = record(*gengap.runs())["metrics"]
     assert 1 < metrics["local_ed"] < metrics["num_parameters"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

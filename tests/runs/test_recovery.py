@@ -37,8 +37,8 @@ def uninterrupted(tmp_path_factory):
     ("number", "whole_group", "status"),
     [
         (signal.SIGKILL, True, "running"),
-        (signal.SIGTERM, False, "interrupted"),
-        (signal.SIGINT, True, "interrupted"),
+        pytest.param(signal.SIGTERM, False, "interrupted", marks=pytest.mark.slow),
+        pytest.param(signal.SIGINT, True, "interrupted", marks=pytest.mark.slow),
     ],
 )
 def test_a_stopped_run_goes_on_to_the_same_result(
@@ -63,6 +63,7 @@ def test_the_time_limit_saves_first(gengap):
     assert not checkpointed(*gengap.runs())["done"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["subspace", "posterior"])
 def test_both_pac_bayes_stages_go_on(gengap, uninterrupted, stage):
     command, run = start_until_checkpoint(gengap, *CERTIFY, stage=stage)
@@ -74,6 +75,7 @@ def test_both_pac_bayes_stages_go_on(gengap, uninterrupted, stage):
     assert_same_result(run, uninterrupted(*CERTIFY))
 
 
+@pytest.mark.slow
 def test_a_second_process_waits_and_then_skips(gengap, uninterrupted):
     first, run = start_until_checkpoint(gengap, *RUN)
     first.signal_group(signal.SIGSTOP)

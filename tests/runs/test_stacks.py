@@ -14,7 +14,7 @@ from tests.commands import OWN_NETWORK, OWN_RUN, record, wait_until
 from tests.data.files import pixels
 from tests.runs.watching import assert_same_result, assert_went_on_from, checkpointed, history
 
-BRIEF = ("data=digits", "model.width=8", "trainer.max_epochs=3", "optimizer.lr=0.05")
+BRIEF = ("data=digits", "model.width=8", "trainer.max_epochs=3", "optimizer.lr=0.05", "plots=false")
 STACK = "trainer.stack=4"
 
 

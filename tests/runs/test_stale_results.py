@@ -45,7 +45,7 @@ def test_measuring_again_follows_a_source_that_was_trained_again(gengap, tmp_pat
         "    torch.seed()\n"
         "    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10))\n"
     )
-    train = ("data=digits", "model=custom", "model._target_=drifting.net", TINY[-1], "fresh=true")
+    train = ("data=digits", "model=custom", "model._target_=drifting.net", *TINY[2:], "fresh=true")
     for _ in range(2):
         gengap(*train, "callbacks=none")
         (source,) = (run for run in gengap.runs() if record(run)["config"]["callbacks"] is None)
@@ -66,6 +66,7 @@ def test_many_runs_are_measured_and_one_can_be_measured_afresh_in_place(gengap, 
     assert record(sources[0])["metrics"] == before["metrics"]
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_or_history_is_not_resumed(gengap):
     gengap(*TINY, "model.width=64")
     (run,) = gengap.runs()
@@ -83,6 +84,7 @@ def test_a_damaged_checkpoint_or_history_is_not_resumed(gengap):
     assert [row["epoch"] for row in history(run)] == ["2"]
 
 
+@pytest.mark.slow
 def test_a_finished_run_with_damaged_files_says_so(gengap):
     gengap(*TINY)
     (run,) = gengap.runs()

@@ -48,6 +48,7 @@ def test_every_panel_has_its_keys_logged(gengap):
     assert logged["exit_code"] == 0
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_group_of_runs_with_true_exit_codes(gengap):
     two_ranks = ("trainer.devices=2", "trainer.accelerator=cpu")
     gengap.fails("-m", *TINY, *two_ranks, "logger=wandb", "callbacks=none", "optimizer.lr=0.01,1e9")

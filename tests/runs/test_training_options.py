@@ -106,31 +106,23 @@ RESIDUAL = ("data=digits", "model=resnet", "model.width=2", "model.dropout=0.2",
 AVERAGING = "+trainer.callbacks.average._target_=pytorch_lightning.callbacks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
         "scheduler=cosine scheduler.warmup_epochs=2 optimizer=adamw data.augment=crop",
-        pytest.param(
-            f"scheduler=custom scheduler._target_={SCHEDULERS}.ReduceLROnPlateau "
-            "+scheduler.patience=0 +scheduler.threshold=0.5 +scheduler.factor=0.8 "
-            f"{AVERAGING}.EMAWeightAveraging trainer.precision=bf16 trainer.gradient_clip_val=1",
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(
-            f"scheduler=custom scheduler._target_={SCHEDULERS}.ExponentialLR +scheduler.gamma=0.8 "
-            "optimizer=custom optimizer._target_=torch.optim.RMSprop trainer.precision=64",
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(
-            f"{AVERAGING}.StochasticWeightAveraging +trainer.callbacks.average.swa_lrs=0.01 "
-            "+trainer.callbacks.average.swa_epoch_start=1",
-            marks=pytest.mark.slow,
-        ),
+        f"scheduler=custom scheduler._target_={SCHEDULERS}.ReduceLROnPlateau "
+        "+scheduler.patience=0 +scheduler.threshold=0.5 +scheduler.factor=0.8 "
+        f"{AVERAGING}.EMAWeightAveraging trainer.precision=bf16 trainer.gradient_clip_val=1",
+        f"scheduler=custom scheduler._target_={SCHEDULERS}.ExponentialLR +scheduler.gamma=0.8 "
+        "optimizer=custom optimizer._target_=torch.optim.RMSprop trainer.precision=64",
+        f"{AVERAGING}.StochasticWeightAveraging +trainer.callbacks.average.swa_lrs=0.01 "
+        "+trainer.callbacks.average.swa_epoch_start=1",
     ],
     ids=["cosine, augmentation", "plateau, averaging", "by epoch", "swa"],
 )
 def test_a_killed_run_with_dropout_ends_with_the_weights_of_an_undisturbed_one(gengap, overrides):
-    settings = (*RESIDUAL, "trainer.max_epochs=6", *overrides.split())
+    settings = (*RESIDUAL, "trainer.max_epochs=6", "plots=false", *overrides.split())
     gengap(*settings, "output_dir=undisturbed")
     command, run = start_until_checkpoint(gengap, *settings)
     command.signal_group()

@@ -12,6 +12,7 @@ RUN = (
     "data.label_noise=0.1",
     "trainer.max_epochs=20",
     "callbacks.every_n_epochs=5",
+    "plots=false",
 )
 CERTIFY = (
     "experiment=demo_mlp",
@@ -22,6 +23,7 @@ CERTIFY = (
     "pacbayes.draws=3000",
     "pacbayes.subspace.epochs=12",
     "pacbayes.posterior.epochs=12",
+    "plots=false",
 )
 
 
