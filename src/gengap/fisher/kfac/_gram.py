@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from gengap._errors import GengapError
-from gengap.fisher.kfac._products import add_gram, gram_eigenvalues, move_triangles, zeros
+from gengap.fisher.kfac._products import add_gram, gram_eigenvalues, zeros
+from gengap.fisher.kfac._recent import RecentSum
 
 # Products are summed in the model's precision this many times, then moved into float64.
 _ADDITIONS_PER_FLUSH = 16
@@ -32,8 +33,8 @@ class Gram:
         self._held: list[tuple[Tensor, float]] = []
         self._num_held = 0
         self._total: Tensor | None = None
-        self._recent: Tensor | None = None
-        self._recent_scale, self._recent_additions = 1.0, 0
+        self._recent: RecentSum | None = None
+        self._recent_scale = 1.0
         self._kernel_blocks: Tensor | None = None
 
     @property
@@ -130,23 +131,14 @@ class Gram:
             rows = rows.double()
             self._total.baddbmm_(rows.mT, rows, alpha=scale)
             return
-        if scale != self._recent_scale or self._recent_additions == _ADDITIONS_PER_FLUSH:
+        self._recent = self._recent or RecentSum(self.shape, like=rows)
+        if scale != self._recent_scale or self._recent.additions == _ADDITIONS_PER_FLUSH:
             self._flush()
-        if self._recent is None:
-            self._recent = zeros(self.shape, rows.dtype, self._device)
         self._recent_scale = scale
-        self._recent_additions += 1
-        rows = rows.to(self._recent.dtype)
-        if rows.ndim == 4:
-            self._recent += (rows.mT @ rows).sum(0)
-        elif len(rows) == 1:
-            add_gram(rows[0], self._recent[0])
-        else:
-            self._recent.baddbmm_(rows.mT, rows)
+        self._recent.add(rows)
 
     def _flush(self) -> Tensor:
         assert self._total is not None
-        if self._recent is not None and self._recent_additions:
-            move_triangles(self._recent, self._total, self._recent_scale)
-            self._recent_additions = 0
+        if self._recent is not None:
+            self._recent.move_to(self._total, self._recent_scale)
         return self._total

@@ -5,7 +5,7 @@ but its threads and torch's spin while they wait, and slow each other down by a 
 turns. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -19,8 +19,11 @@ from torch import Tensor
 _MIN_SIDE = 128
 _PANEL_WIDTHS = (64, 96)
 _MAX_PANELS = 16
-# MKL is a tenth faster on panels of rows on a Xeon, and a fifth faster on columns on an EPYC.
-_PANELS_OF_ROWS = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+_MIN_ROWS_IN_HALVES = 512
+# Wider panels keep two threads busy by themselves.
+_MAX_SIDE_IN_HALVES = _MAX_PANELS * _PANEL_WIDTHS[1]
+# MKL takes other kernels there, which favour other shapes.
+_IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
@@ -63,12 +66,32 @@ def add_gram(rows: Tensor, out: Tensor) -> None:
     if not rows.numel():
         return
     if not _suits_blas(rows, len(out)):
-        for down, across in _panels(len(out)):
+        for down, across in panels(len(out)):
             out[down, across].addmm_(rows[:, down].T, rows[:, across])
         return
     a, transpose = _column_major(rows)
     syrk = scipy.linalg.get_blas_funcs("syrk", (a,))
     syrk(1.0, a, 1.0, out.numpy().T, trans=transpose, overwrite_c=True)
+
+
+def suits_halves(rows: Tensor) -> bool:
+    """Whether `add_gram_in_halves` is the faster: by a sixth, on two threads of a Xeon."""
+    has_threads = rows.is_cpu and _IS_INTEL and torch.get_num_threads() > 1
+    is_tall = len(rows) >= _MIN_ROWS_IN_HALVES and rows.shape[1] <= _MAX_SIDE_IN_HALVES
+    return has_threads and is_tall and rows.is_contiguous()
+
+
+def add_gram_in_halves(rows: Tensor, sums: Sequence[Tensor]) -> None:
+    """Add rowsᵀ rows to one contiguous tensor (2, height, width) for each of the `panels`.
+
+    Each half of the rows has its own sums, so that the threads need not share a narrow product.
+    """
+    half, is_odd = divmod(len(rows), 2)
+    halves = rows[: 2 * half].unflatten(0, (2, half))
+    for (down, across), pair in zip(panels(rows.shape[1]), sums, strict=True):
+        pair.baddbmm_(halves[:, :, down].mT, halves[:, :, across])
+        if is_odd:
+            pair[0].addr_(rows[-1, down], rows[-1, across])
 
 
 def move_triangles(source: Tensor, total: Tensor, scale: float) -> None:
@@ -92,13 +115,14 @@ def gram_eigenvalues(matrices: Tensor) -> np.ndarray:
     return values.clip(min=0)
 
 
-def _panels(side: int) -> Iterator[tuple[slice, slice]]:
+def panels(side: int) -> Iterator[tuple[slice, slice]]:
     """The rows and columns of rectangles that cover a lower triangle, each entry once."""
     narrow, wide = _PANEL_WIDTHS
     width = narrow if side < 4 * wide else max(wide, side // _MAX_PANELS)
     for start in range(0, side, width):
         span = slice(start, start + width)
-        yield (span, slice(span.stop)) if _PANELS_OF_ROWS else (slice(start, None), span)
+        # Panels of rows are a tenth faster on a Xeon, and columns a fifth faster on an EPYC.
+        yield (span, slice(span.stop)) if _IS_INTEL else (slice(start, None), span)
 
 
 @cache
