@@ -1,6 +1,5 @@
 """The latest products of a Gram matrix, summed in the model's precision."""
 
-import torch
 from torch import Tensor
 
 from gengap.fisher.kfac._products import (
