@@ -55,6 +55,12 @@ def test_a_view_is_told_from_a_new_tensor():
     assert not compat.is_view(torch.ones(4))
 
 
+def test_onednn_gives_a_linear_layers_output_as_no_view():
+    output = compat.onednn_linear(torch.ones(2, 3, 4), torch.ones(5, 4))
+    assert torch.equal(output, torch.full((2, 3, 5), 4.0))
+    assert not compat.is_view(output)
+
+
 def test_backpack_takes_our_base_class_for_a_loss():
     assert is_loss(compat.LossModule())
 

@@ -82,9 +82,11 @@ def _operations(case: Case, directions: float) -> float:
 
 
 def _peak_rate(device: torch.device | str = "cpu", side: int = 3000) -> float:
-    """The best rate of a large float32 product in either library."""
+    """The best rate of a large float32 product in torch, OpenBLAS or oneDNN."""
     matrix = torch.randn(side, side, device=device)
     products = [lambda: matrix @ matrix]
     if matrix.is_cpu:
         products.append(lambda: sgemm(1.0, matrix.numpy().T, matrix.numpy().T))
+        for_onednn = matrix.to_mkldnn()
+        products.append(lambda: nn.functional.linear(for_onednn, for_onednn))
     return 2 * side**3 / min(timed(product)[1] for product in products for _ in range(3))

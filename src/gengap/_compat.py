@@ -59,6 +59,13 @@ def is_view(tensor: Tensor) -> bool:
     return view_base(tensor) is not None
 
 
+def onednn_linear(inputs: Tensor, weight: Tensor) -> Tensor:
+    """`F.linear` by oneDNN, as no view. The public way copies each tensor there and back."""
+    # A weight with gaps between its rows would get a kernel that is a thousand times slower.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "").detach()
+
+
 def compiler_is_loaded() -> bool:
     """Importing the compiler takes seconds, and without it nothing can have been compiled."""
     return _COMPILER in sys.modules

@@ -3,6 +3,9 @@
 torch has no symmetric rank-k update, which halves the cost of a Gram matrix. SciPy's BLAS has one,
 but its threads and torch's spin while they wait, and slow each other down by a third when they take
 turns. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
+
+torch's own products are MKL's, which leaves AVX-512 unused on AMD's processors. From Zen 5 on that
+halves their speed, so there they go to oneDNN.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,15 +18,25 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from gengap._compat import onednn_linear
+
 # Smaller products gain nothing from BLAS.
 _MIN_SIDE = 128
+# oneDNN compiles a kernel for each new shape, which smaller products do not repay.
+_MIN_ONEDNN_MULTIPLICATIONS = 2**25
+# Gram matrices take this many rows at a time: that needs few kernels, and keeps rounding small.
+_ONEDNN_GRAM_ROWS = 512
+_MIN_ONEDNN_GRAM_SIDE = 384
 _PANEL_WIDTHS = (64, 96)
 _MAX_PANELS = 16
 _MIN_ROWS_IN_HALVES = 512
 # Wider panels keep two threads busy by themselves.
 _MAX_SIDE_IN_HALVES = _MAX_PANELS * _PANEL_WIDTHS[1]
+_CPU = torch.cpu.get_capabilities()
 # MKL takes other kernels there, which favour other shapes.
-_IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+_IS_INTEL = "Intel" in _CPU.get("cpu_name", "")
+# Only AMD has the first of these instruction sets, and it has the second from Zen 5 on.
+_IS_ZEN_5 = _CPU.get("sse4a", False) and _CPU.get("avx512_vp2intersect", False)
 _NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
@@ -61,17 +74,35 @@ def matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
     gemm(1.0, a, b, 0.0, out.numpy().T, transpose_a, transpose_b, overwrite_c=True)
 
 
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, as a new tensor that is no view. No gradient is recorded."""
+    is_large = inputs.numel() * len(weight) >= _MIN_ONEDNN_MULTIPLICATIONS
+    if is_large and _suits_onednn(inputs) and not _suits_blas(inputs, max(weight.shape)):
+        output = onednn_linear(inputs, weight)
+    else:
+        output = inputs.new_empty(*inputs.shape[:-1], len(weight))
+        matmul(inputs.reshape(-1, inputs.shape[-1]), weight.T, output.view(-1, len(weight)))
+    return output if bias is None else output.add_(bias)
+
+
 def add_gram(rows: Tensor, out: Tensor) -> None:
     """Add rowsᵀ rows to the lower triangle of the contiguous matrix `out`."""
     if not rows.numel():
         return
-    if not _suits_blas(rows, len(out)):
-        for down, across in panels(len(out)):
-            out[down, across].addmm_(rows[:, down].T, rows[:, across])
+    if _suits_blas(rows, len(out)):
+        a, transpose = _column_major(rows)
+        syrk = scipy.linalg.get_blas_funcs("syrk", (a,))
+        syrk(1.0, a, 1.0, out.numpy().T, trans=transpose, overwrite_c=True)
         return
-    a, transpose = _column_major(rows)
-    syrk = scipy.linalg.get_blas_funcs("syrk", (a,))
-    syrk(1.0, a, 1.0, out.numpy().T, trans=transpose, overwrite_c=True)
+    suits_onednn = len(out) >= _MIN_ONEDNN_GRAM_SIDE and _suits_onednn(rows)
+    while suits_onednn and len(rows) >= _ONEDNN_GRAM_ROWS:
+        part, rows = rows[:_ONEDNN_GRAM_ROWS], rows[_ONEDNN_GRAM_ROWS:]
+        # With a third axis, the transpose runs on all threads.
+        columns = part.T[None].contiguous()[0]
+        for down, across in panels(len(out)):
+            out[down, across].add_(onednn_linear(columns[down], columns[across]))
+    for down, across in panels(len(out)):
+        out[down, across].addmm_(rows[:, down].T, rows[:, across])
 
 
 def suits_halves(rows: Tensor) -> bool:
@@ -133,6 +164,11 @@ def _blas_pools() -> ThreadpoolController:
 def _suits_blas(matrix: Tensor, side: int) -> bool:
     on_cpu = matrix.device.type == "cpu" and matrix.dtype in _NUMPY_TYPES
     return on_cpu and torch.get_num_threads() == 1 and side >= _MIN_SIDE and len(matrix) > 0
+
+
+def _suits_onednn(matrix: Tensor) -> bool:
+    is_on = _IS_ZEN_5 and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return bool(is_on) and matrix.is_cpu and matrix.dtype == torch.float32
 
 
 def _column_major(matrix: Tensor) -> tuple[np.ndarray, bool]:

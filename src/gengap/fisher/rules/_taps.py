@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gengap.fisher.kfac import matmul
+from gengap.fisher.kfac import linear
 from gengap.fisher.rules._calls import Call
 
 Receiver = Callable[[Call, Tensor], None]
@@ -86,9 +86,7 @@ class LinearTap(torch.autograd.Function):
         bias: Tensor | None,
     ) -> Tensor:
         ctx.channel, ctx.call, ctx.weight = channel, call, weight
-        output = inputs.new_empty(*inputs.shape[:-1], len(weight))
-        matmul(inputs.reshape(-1, inputs.shape[-1]), weight.T, output.view(-1, len(weight)))
-        return output if bias is None else output.add_(bias)
+        return linear(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -99,8 +97,7 @@ class LinearTap(torch.autograd.Function):
         ctx.channel.receiver(ctx.call, rows.view(gradient.shape) if live is None else rows)
         if not ctx.needs_input_grad[0]:
             return (None,) * 6
-        result = rows.new_empty(len(rows), num_inputs)
-        matmul(rows, ctx.weight, result)
+        result = linear(rows, ctx.weight.T)
         if live is not None:
             all_rows = result.new_zeros(gradient.numel() // num_outputs, num_inputs)
             result = all_rows.index_copy_(0, live, result)
