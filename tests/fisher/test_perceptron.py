@@ -47,7 +47,7 @@ def test_uneven_numbers_of_directions_agree_with_autograd(width, options):
 
 def test_the_short_cut_keeps_no_graph_of_the_layers():
     def uses_autograd_for_linear_layers(model):
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             fisher_spectrum(model, labelled(6, 4))
         return any(event.name == "LinearTapBackward" for event in profile.events())
 

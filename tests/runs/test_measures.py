@@ -41,6 +41,17 @@ def test_a_users_measure_is_recorded_and_ranked(gengap, tmp_path):
     assert "Not with 200 examples." in page
 
 
+def test_the_summary_shows_each_measure_or_why_it_is_missing(gengap, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN)
+    own = "callbacks.measures=[{_target_:mine.largest_weight},{_target_:mine.picky}]"
+    printed = " ".join(gengap(*TINY, "data.train_size=200", own).split())
+    (run,) = gengap.runs()
+    weights = safetensors.torch.load_file(run / "weights.safetensors")
+    largest = max(weight.abs().max().item() for weight in weights.values())
+    assert f"Weights & <more> {largest:.4g} " in printed
+    assert "picky none Not with 200 examples." in printed
+
+
 def test_the_fishers_options_are_settings(gengap):
     options = ("callbacks.exclude=[model.hidden1,model.hidden2]", "callbacks.dense=true")
     gengap(*TINY, *options, "callbacks.examples=5")

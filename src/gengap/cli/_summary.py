@@ -20,7 +20,6 @@ _ROWS = (
     ("local_ed_std", "Spread of the ED", ",.2f", "over the samples from the ε-ball"),
     ("local_ed_normalized", "ED / d", ".4f", "the share that matters"),
     ("untrained_local_ed_normalized", "ED / d before training", ".4f", "for comparison"),
-    ("laplace_complexity", "Laplace complexity", ".4f", "for ranking networks by their gap"),
 )
 
 
@@ -35,6 +34,13 @@ def show_run(run_dir: Path) -> None:
             if key == "generalization_gap" and record.config["data"]["label_noise"]:
                 meaning += " with equally noisy labels"
             table.add_row(label, format(value, spec), meaning)
+    for key, measure in record.measures.items():
+        if "reason" in measure:
+            table.add_row(measure["label"], "none", measure["reason"])
+        else:
+            table.add_row(
+                measure["label"], f"{record.metrics[key]:.4g}", "meant to rise with the gap"
+            )
     console.print(table)
     if record.effective_dimension and len(record.effective_dimension["midpoint"]) > 1:
         console.print(_grid_table(record.effective_dimension["midpoint"]))

@@ -65,7 +65,7 @@ class Notes:
         counts = Counter(note["status"] for note in notes)
         if notes:
             tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-            print(f"\n{len(notes)} jobs: {tally}", flush=True)
+            print(f"\n{len(notes)} job{'s' if len(notes) > 1 else ''}: {tally}", flush=True)
         for note in notes:
             if note["status"] != "finished":
                 where = f" ({short_path(Path(note['run_dir']))})" if note["run_dir"] else ""
