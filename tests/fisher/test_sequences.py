@@ -109,6 +109,23 @@ def test_a_padded_transformer_matches_the_unpadded_reference(settings, fisher):
     assert spectrum.num_examples == len(LENGTHS)
 
 
+@pytest.mark.parametrize("batch_size", [2, 3, LENGTH, 6])
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("axes", [(0, 0), (0, 1)], ids=["batch first", "sequence first"])
+def test_padding_is_found_where_only_the_first_token_is_read(axes, flat, batch_size):
+    def forward(m, tokens):
+        x = m.t(tokens) * (tokens != 0)[..., None]
+        x = (x + x.sum(1, keepdim=True)).transpose(*axes)
+        rows = m.a(x.flatten(0, 1) if flat else x).reshape(x.shape)
+        return m.head(rows.transpose(*axes)[:, 0].tanh())
+
+    parts = {"a": nn.Linear(3, 3), "head": nn.Linear(3, CLASSES)}
+    model = Custom(forward, t=nn.Embedding(VOCABULARY, 3, padding_idx=0), **parts).double()
+    tokens, labels, examples = padded_data(pooled=True)
+    spectrum = fisher_spectrum(model, (tokens, labels), tolerance=0, batch_size=batch_size)
+    assert_spectrum(spectrum, kfac_eigenvalues(model, examples))
+
+
 def test_an_attention_mask_marks_padding_that_the_labels_do_not():
     model = randomised(Transformer(causal=True))
     tokens, labels, examples = padded_data()

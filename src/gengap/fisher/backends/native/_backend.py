@@ -39,12 +39,14 @@ class NativeBackend(Backend):
             add_perceptron(self._network, batch, self._dry_run, self._choose, self._factors)
             self._advance(batch.size)
             return
-        if (forward := self._separating_pass(batch)) is None:
+        forward = self._separating_pass(batch)
+        if forward is None or (kept := forward.rows_without_padding()) is None:
+            del forward
             for example in range(batch.size):
                 self.add(batch[example : example + 1])
             return
         directions = self._choose(forward.outputs, self._factors.has_diagonal_outputs)
-        self._add_inputs(forward)
+        self._add_inputs(forward, kept)
         counts, logits = directions.counts, forward.outputs.logits.detach()
         plain = all(isinstance(call, LinearCall) for call in forward.calls)
         packings = None
@@ -56,7 +58,7 @@ class NativeBackend(Backend):
             as_it_is = Packing(examples, torch.zeros_like(examples), int(counts.max()))
             self._add_gradients(forward, directions, as_it_is)
             return
-        del forward
+        del forward, kept
         for packing in packings:
             self._add_repacked(batch, logits, directions, packing)
 
@@ -89,8 +91,7 @@ class NativeBackend(Backend):
         forward = self._forward(batch, self._layout.repeated)
         return forward if self._layout.separates(forward) else None
 
-    def _add_inputs(self, forward: ForwardPass) -> None:
-        kept = forward.rows_without_padding()
+    def _add_inputs(self, forward: ForwardPass, kept: dict[Call, Tensor]) -> None:
         for call in forward.calls:
             if isinstance(call, KroneckerCall) and call.site.weight is not None:
                 call.add_inputs(self._factors, kept.get(call))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gengap._batches import Batch
+from gengap.fisher.backends.native._padding import padded_rows
 from gengap.fisher.kfac import FactorKey
 from gengap.fisher.model import Network, graph_nodes
 from gengap.fisher.outputs import Likelihood
@@ -90,13 +91,13 @@ class ForwardPass:
             self._channel.send(logits, vectors, receive, ())
         return reached
 
-    def rows_without_padding(self) -> dict[Call, Tensor]:
+    def rows_without_padding(self) -> dict[Call, Tensor] | None:
         """For each call that sees padding, a flat mask of its other rows.
 
         A row is padding if it is marked as such and no measured output depends on it. The first
         alone would drop a prompt that has no labels, the second alone a row of dead ReLUs.
+        None if that depends on the order of several examples' rows, and nothing tells the order.
         """
-        masks = [[m.flatten(), m.transpose(0, min(1, m.ndim - 1)).flatten()] for m in self._padding]
         sizes = {mask.numel() for mask in self._padding}
         if not any(math.prod(call.grid) in sizes for call in self.calls):
             return {}
@@ -104,12 +105,13 @@ class ForwardPass:
         for call, reached in self.rows_reached().items():
             if not isinstance(call, KroneckerCall):
                 continue
-            idle = ~reached.flatten()
-            padding = torch.zeros_like(idle)
-            for layouts in masks:
-                if len(layouts[0]) == len(idle):
-                    # The rows are batch-first or sequence-first, whichever agrees better.
-                    padding |= max((idle & mask for mask in layouts), key=lambda m: int(m.sum()))
+            padding = torch.zeros_like(reached.flatten())
+            for mask in self._padding:
+                if mask.numel() == len(padding):
+                    answers = padded_rows(mask, ~reached)
+                    if len(answers) > 1 and self.size > 1:
+                        return None
+                    padding |= max(answers, key=lambda rows: int(rows.sum()))
             if padding.any():
                 kept[call] = ~padding
         return kept
