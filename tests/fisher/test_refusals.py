@@ -197,6 +197,14 @@ def test_degenerate_weights_are_refused(value, message, way):
         fisher_spectrum(model, labelled(8, 4), **way)
 
 
+def test_a_complex_parameter_is_refused_and_can_be_left_out():
+    phase = nn.Parameter(torch.randn(3, dtype=torch.complex128))
+    model = Custom(lambda m, x: (m.a(x) * m.phase).real, a=nn.Linear(4, 3).double(), phase=phase)
+    with pytest.raises(GengapError, match="only real parameters"):
+        fisher_spectrum(model, labelled(8, 4))
+    assert fisher_spectrum(model, labelled(8, 4), exclude="phase").num_parameters == 15
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -95,7 +95,7 @@ class Gram:
         return self.total() if self.is_diagonal else self.total().diagonal(dim1=1, dim2=2)
 
     def eigenvalues(self) -> np.ndarray:
-        """The eigenvalues of the sum, shaped (groups, k), in no particular order."""
+        """The eigenvalues of the sum, shaped (groups, k), in no particular order, as rounded."""
         if self._total is None and self._held:
             rows = torch.cat([held.double() * scale**0.5 for held, scale in self._held])
             rows = rows[:, (rows != 0).any(0)]

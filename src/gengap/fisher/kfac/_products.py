@@ -136,14 +136,14 @@ def move_triangles(source: Tensor, total: Tensor, scale: float) -> None:
 
 
 def gram_eigenvalues(matrices: Tensor) -> np.ndarray:
-    """The eigenvalues of Gram matrices (groups, k, k) given by their lower triangles."""
+    """The eigenvalues of Gram matrices (groups, k, k) given by their lower triangles.
+
+    Rounding leaves some below zero.
+    """
     if matrices.device.type == "cpu" and len(matrices) == 1:
         # LAPACK's lower form is a fifth faster than its upper one, which pays for the transpose.
-        values = scipy.linalg.eigvalsh(matrices[0].numpy(), lower=True, check_finite=False)[None]
-    else:
-        values = torch.linalg.eigvalsh(matrices).cpu().numpy()
-    # Anything below zero is rounding noise.
-    return values.clip(min=0)
+        return scipy.linalg.eigvalsh(matrices[0].numpy(), lower=True, check_finite=False)[None]
+    return torch.linalg.eigvalsh(matrices).cpu().numpy()
 
 
 def panels(side: int) -> Iterator[tuple[slice, slice]]:

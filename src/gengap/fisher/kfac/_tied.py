@@ -53,7 +53,7 @@ class TiedBlock:
             members = groups == group
             traces = (embedded + predicted)[members]
             mix = (f[members].sum() * outputs + g[members].sum() * inputs) / (traces.sum() + tiny)
-            sides = traces.cpu().numpy()[None], gram_eigenvalues(mix[None])
+            sides = traces.cpu().numpy()[None], gram_eigenvalues(mix[None]).clip(min=0)
             spectra.append(BlockSpectrum(self.parameter, *sides, self.kind))
         return tuple(spectra)
 

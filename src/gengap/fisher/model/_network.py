@@ -104,9 +104,14 @@ def measured_network(
     }
     parameters = {name: stand_ins[id(original)] for name, original in selected.items()}
     for name, parameter in parameters.items():
-        if not parameter.is_floating_point() or not torch.isfinite(parameter).all():
+        if not parameter.is_floating_point():
             raise GengapError(
-                f"{name} holds NaN, infinite or complex values. If training diverged, lower the "
+                f"{name} is {parameter.dtype}, and only real parameters can be measured. Store "
+                "it as real numbers, or leave it out with `exclude`."
+            )
+        if not torch.isfinite(parameter).all():
+            raise GengapError(
+                f"{name} holds NaN or infinite values. If training diverged, lower the "
                 "learning rate or measure an earlier checkpoint."
             )
         parameter.requires_grad_()

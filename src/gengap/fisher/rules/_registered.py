@@ -64,7 +64,8 @@ def _checked(name: str, module: nn.Module, rule: Rule) -> Rule:
         except (RuntimeError, TypeError) as error:
             raise GengapError(
                 f"The rule for {type(module).__name__} fails on the inputs of {name}. Write it as "
-                f"rule(layer, *inputs), from the layer's weights and without calling it. {error}"
+                "rule(layer, …) with the arguments of its forward, from the layer's weights and "
+                f"without calling it. {error}"
             ) from error
         try:
             torch.testing.assert_close(output, expected, rtol=1e-3, atol=1e-4)
