@@ -10,4 +10,4 @@ name: cifar10_pretrained_compression
 stages: [certify]
 model:
   backbone: timm/convnext_tiny.in12k_ft_in1k
-  architecture: resize 112 backbone unit head
+  architecture: resize 128 backbone unit head
