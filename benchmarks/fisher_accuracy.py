@@ -98,7 +98,7 @@ def whole(case: Case) -> None:
     passes, multiply = [], FisherProducts.__call__
 
     def counted(products: FisherProducts, vectors: list) -> torch.Tensor:
-        passes.append(len(vectors) * products.num_examples / len(case.inputs))
+        passes.append(len(vectors) * products.examples_per_product / len(case.inputs))
         return multiply(products, vectors)
 
     with patch.object(FisherProducts, "__call__", counted):

@@ -15,7 +15,7 @@ from gengap import (
 )
 from gengap.fisher import _sampling, open_measurement
 from gengap.fisher.curvature import _exact
-from gengap.fisher.curvature._products import FisherProducts
+from gengap.fisher.curvature._products import FisherProducts, WeighedExamples
 from tests.fisher import reference
 from tests.fisher.builders import Custom, labelled, mlp, randomised
 from tests.fisher.reference import assert_spectrum, examples_of
@@ -128,11 +128,12 @@ def test_auto_keeps_the_whole_fisher_exact_where_kfac_would_sample(monkeypatch):
     assert (spectrum.fisher, spectrum.uncertainty()) == ("exact", 0)
 
 
-def product(model, data, vector, **options):
+def product(model, data, vector, share=0, **options):
     """The whole Fisher times `vector`, as Lanczos gets it."""
     with open_measurement(model, data, **options) as measurement:
         names = list(measurement.network.parameters)
-        return FisherProducts(measurement, names, measurement.examples.again)([vector])[0]
+        examples = WeighedExamples(measurement, measurement.examples.again)
+        return FisherProducts(measurement, names, examples, share)([vector])[0]
 
 
 @pytest.mark.parametrize("memory_limit_gb", [8, 1e-9], ids=["graphs kept", "graphs rebuilt"])
@@ -146,6 +147,21 @@ def test_products_with_the_whole_fisher_are_exact(problem, fisher, memory_limit_
         model, data, vector, fisher=fisher, batch_size=3, memory_limit_gb=memory_limit_gb
     )
     torch.testing.assert_close(found, matrix @ vector)
+
+
+@pytest.mark.parametrize("memory_limit_gb", [8, 1e-9], ids=["graphs kept", "graphs rebuilt"])
+def test_a_product_counts_the_lightest_examples_as_zero(memory_limit_gb):
+    model, (inputs, targets) = mlp(3, 4, 3).double(), labelled(12, 3, classes=3)
+    with torch.no_grad():
+        model[-1].weight *= 40
+        probabilities = model(inputs.double()).softmax(1)
+    weights, order = (probabilities * (1 - probabilities)).sum(1).sort()
+    share, heavy = float(weights[:7].sum() / weights.sum()) * 1.001, order[7:]
+    matrix = reference.dense_fisher(model, examples_of(inputs[heavy], targets[heavy])) * 5 / 12
+    vector = torch.randn(len(matrix), dtype=torch.float64)
+    options = {"batch_size": 3, "memory_limit_gb": memory_limit_gb}
+    found = product(model, (inputs, targets), vector, share, **options)
+    torch.testing.assert_close(found, matrix @ vector, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "gaussian"])

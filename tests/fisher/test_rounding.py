@@ -80,8 +80,18 @@ def test_a_well_conditioned_factor_goes_on_in_float32():
     assert gram.precision_for(rows, 256, 1) == torch.float32
 
 
+@pytest.mark.parametrize("decades", [0, 5], ids=["float32 will do", "it will not"])
+def test_a_sum_in_float32_keeps_its_small_eigenvalues_in_the_solver(decades):
+    gram, units = Gram((1, 512, 512), torch.device("cpu")), torch.logspace(0, decades, 512)
+    rows = torch.randn(3072, 512) * units[torch.randperm(512)]
+    for part in rows.split(1024):
+        gram.add_rows(part[None])
+    expected = np.linalg.svd(rows.double().numpy(), compute_uv=False) ** 2
+    np.testing.assert_allclose(np.sort(gram.eigenvalues()[0])[::-1], expected, rtol=1e-3)
+
+
 @pytest.mark.parametrize("negative", [0, 1, 17, 40])
 def test_negative_eigenvalues_are_counted(negative):
     basis = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 40)))[0]
     matrix = (basis * np.where(np.arange(40) < negative, -1, 2)) @ basis.T
-    assert _count_negative_eigenvalues(np.tril(matrix).astype(np.float32)) == negative
+    assert _count_negative_eigenvalues(torch.from_numpy(matrix).float().tril()[None]) == negative

@@ -138,3 +138,13 @@ def test_an_unreadable_file_is_refused(tmp_path, content, message):
         (tmp_path / "file").write_bytes(content)
     with pytest.raises(GengapError, match=message):
         Spectrum.load(tmp_path / "file")
+
+
+@pytest.mark.parametrize("spread", [0, 0.01, 3, 30])
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e9])
+def test_the_log_determinant_of_a_large_block_is_the_sum_over_all_its_products(spread, scale):
+    outputs, inputs = np.exp(spread * np.random.default_rng(0).normal(size=(2, 1, 700)))
+    outputs[0, :5] = 0
+    expected = math.fsum(np.log1p(scale * np.outer(outputs, inputs)).sum(1))
+    found = BlockSpectrum("weight", outputs, inputs).log_determinant(2 * scale, trace=2)
+    assert found == pytest.approx(expected, rel=1e-12)

@@ -1,13 +1,15 @@
 """The eigenvalues of one block of the Fisher, and the kinds of block."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 
 _VALUES_PER_SLICE = 2**20
+# The interpolation's error is about exp(−2π times this).
+_NODES_PER_E_FOLD = 6
 
 
 class BlockKind(StrEnum):
@@ -59,13 +61,20 @@ class BlockSpectrum:
 
     def log_determinant(self, scale: float, trace: float) -> float:
         """ln det(I + scale · block / trace), without holding all the eigenvalues at once."""
-        return math.fsum(np.log1p(values).sum() for values in self._slices(scale, trace))
-
-    def _slices(self, scale: float, trace: float) -> Iterator[np.ndarray]:
-        slices = math.ceil(self.size / _VALUES_PER_SLICE)
         outputs, inputs = (values[:, values.any(0)] for values in (self.outputs, self.inputs))
-        for part in np.array_split(outputs / trace * scale, slices, axis=1):
-            yield part[:, :, None] * inputs[:, None, :]
+        outputs = outputs / trace * scale
+        if len(outputs) == 1 and outputs.size and inputs.size > _NODES_PER_E_FOLD:
+            # The sum over `inputs` is a smooth function of ln `outputs`, so a polynomial through
+            # a few of its values gives all the others to rounding.
+            logs = np.log(outputs[0].clip(min=1e-300))
+            ends = logs.min() - 1, logs.max() + 1
+            if (degree := int(_NODES_PER_E_FOLD * (ends[1] - ends[0]))) < len(logs) / 2:
+                curve = np.polynomial.Chebyshev.interpolate(
+                    lambda x: np.log1p(np.outer(np.exp(x), inputs)).sum(1), degree, ends
+                )
+                return float(curve(logs).sum())
+        parts = np.array_split(outputs, math.ceil(self.size / _VALUES_PER_SLICE), axis=1)
+        return math.fsum(np.log1p(part[:, :, None] * inputs[:, None, :]).sum() for part in parts)
 
 
 def log_determinant(blocks: Iterable[BlockSpectrum], scale: float, trace: float) -> float:

@@ -144,7 +144,7 @@ class Measurement:
 
         def add_ours() -> None:
             ours = self.prepared(batches)
-            for batch in self._screened(ours) if self.choose.threshold else ours:
+            for batch in self.picked(ours, self._screen) if self.choose.threshold else ours:
                 assert backend is not None
                 backend.add(batch)
 
@@ -158,18 +158,23 @@ class Measurement:
         self.add(batches)
         self.choose.threshold = 0.0
 
-    def _screened(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        if (run := self.dry_run) is None:
-            return iter(())
+    def weigh(self, batch: Batch) -> Tensor:
+        """The trace of each example's output Fisher, from a plain forward pass."""
+        assert self.dry_run is not None
+        with torch.no_grad():
+            return self.choose.weigh(self.dry_run.likelihood.read(self.network(batch), batch))
 
-        def screen(batch: Batch) -> Iterator[Batch]:
-            with torch.no_grad():
-                kept = self.choose.screen(run.likelihood.read(self.network(batch), batch))
-            self.advance(batch.size - len(kept))
-            if len(kept):
-                yield batch[kept]
+    def picked(self, batches: Iterable[Batch], pick: Callable[[Tensor], Tensor]) -> Iterator[Batch]:
+        """In full batches again, the examples whose numbers `pick` returns for their weights."""
+        if self.dry_run is not None:
+            chosen = ((batch, pick(self.weigh(batch))) for batch in batches)
+            parts = (batch[numbers] for batch, numbers in chosen if len(numbers))
+            yield from regroup(parts, self.dry_run.capacity)
 
-        return regroup((kept for batch in batches for kept in screen(batch)), run.capacity)
+    def _screen(self, weights: Tensor) -> Tensor:
+        kept = self.choose.screen(weights)
+        self.advance(len(weights) - len(kept))
+        return kept
 
     def stage(self) -> Stage:
         """The eigenvalues of the sums so far. Parameters that have no sums yet are left out."""

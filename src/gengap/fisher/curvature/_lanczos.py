@@ -35,7 +35,7 @@ _VALUES_AT_ONCE = 2**26
 
 @dataclass(frozen=True)
 class LogDeterminant:
-    """An estimate, the most that too few steps put it off by, and the probes' standard error."""
+    """An estimate, what too few steps or examples put it off by, and the probes' standard error."""
 
     value: float
     bias: float
@@ -46,10 +46,15 @@ class LogDeterminant:
 
 
 class Quadrature:
-    """Estimates of ln det(I + `scale` · F), given F's `diagonal` in the basis of `products`."""
+    """Estimates of ln det(I + `scale` · F), given F's `diagonal` in the basis of `products`.
 
-    def __init__(self, products: Products, diagonal: Tensor, scale: float, seed: int) -> None:
-        self._products, self._scale, self._seed = products, scale, seed
+    If the products leave out a part of F, `missing` is the most that it adds to the result.
+    """
+
+    def __init__(
+        self, products: Products, diagonal: Tensor, scale: float, seed: int, missing: float = 0.0
+    ) -> None:
+        self._products, self._scale, self._seed, self._missing = products, scale, seed, missing
         preconditioner = 1 + scale * diagonal / _DAMPING
         self._offset = float(preconditioner.log().sum())
         self._inverse_root = preconditioner.rsqrt()
@@ -85,7 +90,8 @@ class Quadrature:
             correction = float((others - self._value(first, fewer)).sum()) / probes
             variance += _VARIANCE_PER_FALL * falls[fewer]
         halfway = self._value(first, steps // 2)
-        return LogDeterminant(last - bias + correction, bias, math.sqrt(variance), steps, halfway)
+        value, error = last - bias + correction, bias + self._missing / 2
+        return LogDeterminant(value, error, math.sqrt(variance), steps, halfway)
 
     def excess_of(self, other: LogDeterminant) -> float:
         """`other` less this one, from the same probe and steps, so that most errors cancel."""

@@ -13,26 +13,74 @@ from gengap.fisher.outputs import output_fisher
 
 # A graph holds the activations, their gradients, and the graph of those gradients.
 _COPIES_OF_ACTIVATIONS = 3
+# Picking examples takes a forward pass, which leaving out this share of them does not repay.
+_FEW_TO_LEAVE_OUT = 0.25
 _NO_SECOND_DERIVATIVE = (
     'curvature="full" differentiates the backward pass of this model, which one of its operations '
     'does not allow. Use curvature="ekfac" for an upper limit, or fewer examples.'
 )
 
 
+class WeighedExamples:
+    """The examples that `read` yields on all ranks, with the traces of their output Fishers."""
+
+    def __init__(self, measurement: Measurement, read: Callable[[], Iterable[Batch]]) -> None:
+        self._measurement, self._read = measurement, read
+
+        def weigh() -> list[Tensor]:
+            return list(map(measurement.weigh, measurement.prepared(read())))
+
+        weights = [part for ours in measurement.ranks.gather(weigh) for part in ours]
+        self._ascending = torch.cat(weights).sort().values if weights else torch.zeros(0)
+
+    def __len__(self) -> int:
+        return len(self._ascending)
+
+    def without_lightest(self, share: float) -> tuple[Callable[[], Iterable[Batch]], float]:
+        """Leave out as many as together hold at most this `share` of the weight.
+
+        Returns:
+            A function that yields this rank's other examples, and the share that is left out.
+        """
+        measurement, shares = self._measurement, self._ascending.cumsum(0) / self._ascending.sum()
+        count = int((shares[:-1] <= share).sum())
+        if count <= _FEW_TO_LEAVE_OUT * len(self):
+            return lambda: measurement.prepared(self._read()), 0.0
+        limit = self._ascending[count - 1 : count + 1].mean()
+
+        def pick(weights: Tensor) -> Tensor:
+            return (weights >= limit).nonzero()[:, 0]
+
+        left_out = float(shares[count - 1])
+        return lambda: measurement.picked(measurement.prepared(self._read()), pick), left_out
+
+
 class FisherProducts:
-    """The mean of JᵀHJ over the examples that `read` yields on all ranks, as an operator.
+    """The mean of JᵀHJ over the `examples`, as an operator.
 
     J is the Jacobian of an example's outputs in the parameters `names`, and H the Fisher of those
     outputs. The batches' autograd graphs are kept if they fit in half of the memory limit.
+
+    Args:
+        share: The lightest examples count as zero, up to this share of the weight. In a network
+            that fits its data, those are most of them.
+
+    Attributes:
+        left_out: The share that they really hold.
     """
 
     def __init__(
-        self, measurement: Measurement, names: Sequence[str], read: Callable[[], Iterable[Batch]]
+        self,
+        measurement: Measurement,
+        names: Sequence[str],
+        examples: WeighedExamples,
+        share: float,
     ) -> None:
-        self._measurement, self._read = measurement, read
+        self._measurement, self._num_examples = measurement, len(examples)
+        self._read, self.left_out = examples.without_lightest(share)
         self._parameters = [measurement.network.parameters[name] for name in names]
         self._kept: list[_Graph] | None = []
-        self.num_examples = sum(measurement.ranks.gather(self._prepare))
+        self.examples_per_product = sum(measurement.ranks.gather(self._prepare))
 
     def __call__(self, vectors: Sequence[Tensor]) -> Tensor:
         """The products with each of the `vectors`, as the rows of a matrix."""
@@ -48,12 +96,12 @@ class FisherProducts:
                             part += product.to_dense().flatten()
 
         self._measurement.ranks.gather(add_ours)
-        return self._measurement.ranks.sum_in_place(total) / max(1, self.num_examples)
+        return self._measurement.ranks.sum_in_place(total) / max(1, self._num_examples)
 
     def _prepare(self) -> int:
         """Count this rank's examples, and keep their graphs while they fit."""
         count, room = 0, self._measurement.options.memory_limit_gb * 1e9 / 2
-        for batch in self._measurement.prepared(self._read()):
+        for batch in self._read():
             assert self._measurement.dry_run is not None
             room -= _COPIES_OF_ACTIVATIONS * self._measurement.dry_run.bytes_for(batch)
             if self._kept is not None:
@@ -65,7 +113,7 @@ class FisherProducts:
         return count
 
     def _graphs(self) -> Iterator["_Graph"]:
-        for batch in self._measurement.prepared(self._read()):
+        for batch in self._read():
             yield _Graph(self._measurement, self._parameters, batch)
 
 

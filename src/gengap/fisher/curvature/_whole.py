@@ -20,7 +20,7 @@ from gengap.fisher.curvature._density import fitted_eigenvalues
 from gengap.fisher.curvature._ekfac import Ekfac
 from gengap.fisher.curvature._exact import exact_spectrum
 from gengap.fisher.curvature._lanczos import LogDeterminant, Quadrature
-from gengap.fisher.curvature._products import FisherProducts
+from gengap.fisher.curvature._products import FisherProducts, WeighedExamples
 from gengap.fisher.kfac import KroneckerFactors
 
 _DEFAULT_ACCURACY = 0.03
@@ -29,6 +29,9 @@ _STEP_IN_KAPPA = 10
 # Those below the smallest κ that is asked for serve only the spectral density.
 _ACCURACY_OF_DENSITY = 0.2
 _SLACK = 3e-4
+# The examples that are left out may lower the log-determinant by this share of the accuracy,
+# measured on EKFAC's. The true one is a few times lower, and its share as much higher.
+_FOR_LIGHT_EXAMPLES = 0.05
 _ERROR_BETWEEN_STEPS = 0.005
 
 
@@ -50,8 +53,9 @@ def _estimated(measurement: Measurement, factors: KroneckerFactors) -> Spectrum:
     num_accurate = 1 + math.ceil(math.log(max(asked) / min(asked), _STEP_IN_KAPPA))
 
     measurement.show_progress("Lanczos", math.inf)
-    found = _log_determinants(measurement, ekfac, resolutions, num_accurate)
-    drifts = _drifts(measurement, ekfac, resolutions, found[:num_accurate])
+    accuracy = options.accuracy or _DEFAULT_ACCURACY
+    found = _log_determinants(measurement, ekfac, resolutions, num_accurate, accuracy)
+    drifts = _drifts(measurement, ekfac, resolutions, found[:num_accurate], accuracy)
     values = [estimate.value for estimate in found]
     # The rough estimates must give way where they contradict the accurate ones.
     slack = [
@@ -76,11 +80,14 @@ def _estimated(measurement: Measurement, factors: KroneckerFactors) -> Spectrum:
 
 
 def _log_determinants(
-    measurement: Measurement, ekfac: Ekfac, resolutions: Sequence[float], num_accurate: int
+    measurement: Measurement,
+    ekfac: Ekfac,
+    resolutions: Sequence[float],
+    num_accurate: int,
+    accuracy: float,
 ) -> list[LogDeterminant]:
     """ln det(I + κF̄) for each κ in `resolutions`, of which the first ones must be accurate."""
-    at_resolution = _quadratures(measurement, ekfac, measurement.examples.again)
-    accuracy = measurement.options.accuracy or _DEFAULT_ACCURACY
+    at_resolution = _quadratures(measurement, ekfac, measurement.examples.again, accuracy)
 
     def agree(number: float) -> float:
         return measurement.ranks.on_first(lambda: number)
@@ -98,6 +105,7 @@ def _drifts(
     ekfac: Ekfac,
     resolutions: Sequence[float],
     found: Sequence[LogDeterminant],
+    accuracy: float,
 ) -> list[float]:
     """How far each of the estimates `found` lies above that of half the examples, as a share."""
     examples = measurement.examples
@@ -105,23 +113,36 @@ def _drifts(
     if not any(measurement.ranks.gather(lambda: len(half))):
         return []
     # The half is normalised by the trace of all examples, which estimates the same mean.
-    at_resolution = _quadratures(measurement, ekfac, lambda: examples.at(half))
+    at_resolution = _quadratures(measurement, ekfac, lambda: examples.at(half), accuracy)
     pairs = zip(resolutions, found, strict=False)
     return [at_resolution(r).excess_of(whole) / whole.value for r, whole in pairs]
 
 
 def _quadratures(
-    measurement: Measurement, ekfac: Ekfac, read: Callable[[], Iterable[Batch]]
+    measurement: Measurement, ekfac: Ekfac, read: Callable[[], Iterable[Batch]], accuracy: float
 ) -> Callable[[float], Quadrature]:
     """For any κ, the quadrature of the examples that `read` yields. It works in EKFAC's basis."""
     names = list(dict.fromkeys(name for name, _ in ekfac.blocks))
-    fisher, dtype = FisherProducts(measurement, names, read), measurement.network.dtype
-    diagonal = ekfac.eigenvalues()
-    seed = derive_seed(measurement.options.seed, "fisher", "probes")
+    examples, dtype = WeighedExamples(measurement, read), measurement.network.dtype
+    diagonal, options = ekfac.eigenvalues(), measurement.options
+    seed = derive_seed(options.seed, "fisher", "probes")
 
-    def products(vectors: Sequence[Tensor]) -> Tensor:
-        found = fisher([ekfac.rotate(vector.to(dtype), back=True) for vector in vectors])
-        measurement.advance(1)
-        return torch.stack([ekfac.rotate(row) for row in found]).double()
+    def at_resolution(resolution: float) -> Quadrature:
+        # A part of the Fisher raises ln det(I + κF̄) by at most its trace there, and κF̄ has this.
+        trace = resolution * len(diagonal)
+        rank = len(examples) * measurement.exact_directions
+        size = min(rank, float((trace / ekfac.trace * diagonal).log1p().sum()))
+        share = _FOR_LIGHT_EXAMPLES * accuracy * size / trace
+        share = share if options.tolerance is None else min(share, options.tolerance)
+        fisher = FisherProducts(
+            measurement, names, examples, measurement.ranks.on_first(lambda: share)
+        )
 
-    return lambda r: Quadrature(products, diagonal, r * len(diagonal) / ekfac.trace, seed)
+        def products(vectors: Sequence[Tensor]) -> Tensor:
+            found = fisher([ekfac.rotate(vector.to(dtype), back=True) for vector in vectors])
+            measurement.advance(1)
+            return torch.stack([ekfac.rotate(row) for row in found]).double()
+
+        return Quadrature(products, diagonal, trace / ekfac.trace, seed, fisher.left_out * trace)
+
+    return at_resolution

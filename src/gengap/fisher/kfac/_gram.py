@@ -14,7 +14,7 @@ from gengap.fisher.kfac._products import (
     move_triangles,
     zeros,
 )
-from gengap.fisher.kfac._rounding import RoundingGuard
+from gengap.fisher.kfac._rounding import RoundingGuard, are_safe
 
 # float32 products are summed this many times, then moved into the float64 total.
 _ADDITIONS_PER_FLUSH = 16
@@ -22,6 +22,8 @@ _ADDITIONS_PER_FLUSH = 16
 _ROWS_PER_PRODUCT = 512
 # Products this cheap are always formed in float64.
 _CHEAP_MULTIPLICATIONS = 2**20
+# Smaller matrices are always solved in float64, which takes them no time to speak of.
+_LEAST_SIDE_FOR_FLOAT32 = 512
 
 
 class Gram:
@@ -134,8 +136,17 @@ class Gram:
             # Dead units and kernel entries that only meet padding add nothing but zeros.
             kept = live.nonzero()
             matrices = matrices[:, kept, kept.T]
-        values = gram_eigenvalues(matrices) if matrices.numel() else np.zeros((1, 0))
+        values = self._solve(matrices) if matrices.numel() else np.zeros((1, 0))
         return np.pad(values, ((0, 0), (self.shape[1] - values.shape[1], 0)))
+
+    def _solve(self, matrices: Tensor) -> np.ndarray:
+        """In float32 if the sum was formed so, and its eigenvalues then prove safe."""
+        if self._guard.trusts_float32 and matrices.shape[1] >= _LEAST_SIDE_FOR_FLOAT32:
+            unit = float(matrices.diagonal(dim1=1, dim2=2).max())
+            values = gram_eigenvalues((matrices / unit).float()).astype(np.float64)
+            if are_safe(values):
+                return values * unit
+        return gram_eigenvalues(matrices)
 
     def _release(self) -> None:
         if self._total is None:

@@ -6,15 +6,16 @@ float64 takes twice as long. So each factor starts in float64, and changes to fl
 shows that it has hardly any such eigenvalues. Adding rows can only raise them.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
+import torch
 from torch import Tensor
 
 # Eigenvalues above this, for each unit of a row's length, are several times float32's errors.
 _SAFE_EIGENVALUE = 1e-6
+# The same for an eigensolver in float32, whose errors are larger than those of a product.
+_SAFE_IN_SOLVER = 2e-6
 # About half of the unsafe eigenvalues round to positive values, in each of a block's two factors.
 # So this share also limits the error of the effective dimension, whatever n is.
 _MOST_UNSAFE = 0.01
@@ -42,7 +43,18 @@ class RoundingGuard:
                 self._trusted_trace = _TRUSTED_GROWTH * self._trace
         self._trace += trace
         self._rows += rows
-        return self._trace <= self._trusted_trace
+        return self.trusts_float32
+
+    @property
+    def trusts_float32(self) -> bool:
+        """Whether the last check has passed, and still holds."""
+        return 0 < self._trace <= self._trusted_trace
+
+
+def are_safe(eigenvalues: np.ndarray) -> bool:
+    """Whether nearly all `eigenvalues`, from a solver in float32, lie safely above its errors."""
+    row_length = np.sqrt(np.square(eigenvalues).mean(-1, keepdims=True))
+    return bool((eigenvalues < _SAFE_IN_SOLVER * row_length).mean() <= _MOST_UNSAFE / 2)
 
 
 def _is_well_conditioned(triangles: Tensor) -> bool:
@@ -51,27 +63,23 @@ def _is_well_conditioned(triangles: Tensor) -> bool:
     An entry's error is relative to its row and column, so the matrices are first scaled to a
     diagonal of ones. Dead units have rows of exact zeros, which no rounding changes.
     """
-    unsafe = live = 0
-    for triangle in triangles.cpu().numpy():
-        diagonal = triangle.diagonal()
-        if not np.isfinite(diagonal).all():
-            return False
-        scales = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
-        scaled = np.tril((triangle * scales[:, None] * scales).astype(np.float32))
-        row_length = math.sqrt(max(1, 2 * np.vdot(scaled, scaled) / len(scaled) - 1))
-        np.fill_diagonal(scaled, 1 - _SAFE_EIGENVALUE * row_length)
-        unsafe += _count_negative_eigenvalues(scaled)
-        live += int(np.count_nonzero(diagonal))
-    return unsafe <= _MOST_UNSAFE * live
+    triangles = triangles.cpu()
+    diagonals = triangles.diagonal(dim1=1, dim2=2)
+    if not diagonals.isfinite().all():
+        return False
+    scales = diagonals.where(diagonals > 0, torch.inf).rsqrt()
+    scaled = (triangles * scales[:, None]).float().mul_(scales[..., None].float()).tril_()
+    squares = torch.stack([matrix @ matrix for matrix in scaled.flatten(1)])
+    row_lengths = (2 * squares / scaled.shape[1] - 1).clamp_min(1).sqrt()
+    scaled.diagonal(dim1=1, dim2=2).copy_(1 - _SAFE_EIGENVALUE * row_lengths[:, None])
+    return _count_negative_eigenvalues(scaled) <= _MOST_UNSAFE * int(diagonals.count_nonzero())
 
 
-def _count_negative_eigenvalues(triangle: np.ndarray) -> int:
+def _count_negative_eigenvalues(triangles: Tensor) -> int:
     """By Sylvester's law of inertia, from an LDLᵀ factorisation: a tenth of an eigensolver's time.
 
     LAPACK marks both rows of each 2×2 block of D, and such a block has one negative eigenvalue.
     """
-    factor, pivots, _ = scipy.linalg.lapack.ssytrf(
-        triangle.T, lwork=64 * len(triangle), overwrite_a=True
-    )
+    factors, pivots, _ = torch.linalg.ldl_factor_ex(triangles)
     in_pairs = pivots < 0
-    return int((factor.diagonal()[~in_pairs] < 0).sum() + in_pairs.sum() // 2)
+    return int((factors.diagonal(dim1=1, dim2=2)[~in_pairs] < 0).sum() + in_pairs.sum() // 2)

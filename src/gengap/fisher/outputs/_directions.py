@@ -104,8 +104,7 @@ class DirectionChooser:
         if for_diagonal and self.fisher == "mc":
             root = model_root(outputs, self.likelihood, self._random_root)
         else:
-            make_root = residual_root if self.fisher == "empirical" else model_root
-            root = make_root(outputs, self.likelihood)
+            root = self._root(outputs)
         if self.threshold:
             stands_for = self.threshold / _example_weights(root, outputs).clamp_min(1e-300)
             root = ScaledRoot(root, stands_for.clamp_min(1)[:, None].expand_as(outputs.measured))
@@ -132,13 +131,20 @@ class DirectionChooser:
         scale = heaviest if 0 < heaviest < _RESCALE_BELOW else 1.0
         return Directions(counts, scale, root, terms, multiples / scale**0.5, owners)
 
-    def screen(self, outputs: Outputs) -> Tensor:
+    def weigh(self, outputs: Outputs) -> Tensor:
+        """The trace of each example's output Fisher, on the CPU."""
+        return _example_weights(self._root(outputs), outputs).cpu()
+
+    def screen(self, weights: Tensor) -> Tensor:
         """The numbers of the examples to keep, each with the chance min(1, weight / threshold)."""
-        weights = _example_weights(model_root(outputs, self.likelihood), outputs).cpu()
         kept = (self._uniform(len(weights)) * self.threshold < weights).nonzero()[:, 0]
         self.tally.examples += len(weights) - len(kept)
         self.tally.sampled_batches += 1
         return kept
+
+    def _root(self, outputs: Outputs) -> SquareRoot:
+        make_root = residual_root if self.fisher == "empirical" else model_root
+        return make_root(outputs, self.likelihood)
 
     def _random_root(self, logits: Tensor) -> SquareRoot:
         self.tally.sampled_batches += 1
