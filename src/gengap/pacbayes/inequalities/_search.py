@@ -27,7 +27,7 @@ _FIRST_EPOCHS = 10
 # A learnt prior cannot do without its first stage, which has no fixed limit.
 _OTHER_FIRST_STAGE = {0: _FIRST_EPOCHS, _FIRST_EPOCHS: 0, math.inf: math.inf}
 _SCORES_IN_A_BATCH = 2**25
-_VALUES_IN_DIRECTIONS = 2**21
+_VALUES_IN_DIRECTIONS, _LARGEST_RANK = 2**21, 512
 
 
 @dataclass(frozen=True)
@@ -162,12 +162,14 @@ def _settings(problem: Problem, given: Settings, choice: _Choice, epochs: int) -
         first = int(min(choice.first_stage, _first_stage_limit(given, epochs), left))
         first = max(first, 1 if given.prior_fraction else 0)
     stage = Schedule(first, learning_rate=choice.rate, batch_size=_batch_size(problem))
+    # With few examples, more directions would cost more than the epochs between their updates.
+    affordable = min(len(problem.certified[1]) // 32, _VALUES_IN_DIRECTIONS // size)
     chosen = Settings(
         k=k,
         subspace=stage,
         posterior=replace(stage, epochs=max(1, epochs - first)),
         variance=float(f"{choice.spread**2 * subspace.num_weights / size:.2g}"),
-        rank=min(size, 512, max(FIXED.rank, _VALUES_IN_DIRECTIONS // size)),
+        rank=min(size, max(FIXED.rank, min(affordable, _LARGEST_RANK))),
         learn_scales=choice.learn_scales and len(subspace.start()) > 1,
     )
     return given.filled(chosen)

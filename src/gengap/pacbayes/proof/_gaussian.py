@@ -90,11 +90,15 @@ class Gaussian:
 
     def mean_square(self, prior_mean: Tensor) -> float:
         """E|v − prior_mean|² / k, which is the prior variance with the least KL."""
+        distance = (self.mean.cpu().double() - prior_mean.cpu().double()).square().sum()
+        return (float(distance) + self._trace) / len(self.mean)
+
+    @cached_property
+    def _trace(self) -> float:
         exact = self._exact()
         factor = exact.factor
         lengths = 1 + (factor * (factor @ (factor.T @ factor) - 2 * factor)).sum(1)
-        distance = (exact.mean - prior_mean.cpu().double()).square().sum()
-        return float(distance + (exact._variances() * lengths).sum()) / len(self.mean)
+        return float((exact._variances() * lengths).sum())
 
     @cached_property
     def _log_det(self) -> float:
