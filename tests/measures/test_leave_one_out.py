@@ -64,7 +64,7 @@ def test_logistic_regression():
         assert found.error == pytest.approx((margins < 0).mean(), abs=1.01 / 80)
 
 
-@pytest.mark.parametrize("sketch_size", [151, 401])
+@pytest.mark.parametrize("sketch_size", [31, 151, 401])
 def test_a_sketch_stands_for_the_whole_gradients(sketch_size):
     x, y = linear_problem(200, 2000)
     x *= np.arange(1, 2001) ** -0.6
@@ -73,8 +73,6 @@ def test_a_sketch_stands_for_the_whole_gradients(sketch_size):
     for options in ({"start": start}, {"precision": 3}):
         found = leave_each_out(model, (x, y), sketch_size=sketch_size, **options)
         assert found.error == pytest.approx(np.sqrt(ridge.cv_results_).mean(), rel=0.05)
-    with pytest.raises(GengapError, match="larger `sketch_size`"):
-        leave_one_out_error(model, (x, y), start, sketch_size=31)
 
 
 @pytest.mark.parametrize("task", [None, Language()])
@@ -102,6 +100,39 @@ def test_padded_tokens_against_plain_autograd(task):
     np.testing.assert_allclose(found.losses, losses.sum(1), rtol=1e-6)
     expected = losses[y >= 0] / np.log(2) if task else (logits.argmax(2) != y)[y >= 0].double()
     assert found.error == pytest.approx(expected.mean().item())
+
+
+class Attending(nn.Module):
+    """Has packed and separate attention weights, a convolution, and a bare vector."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.gain = nn.Conv1d(2, 4, 2, groups=2), nn.Parameter(torch.randn(4))
+        self.packed = nn.MultiheadAttention(4, 2, batch_first=True)
+        self.separate = nn.MultiheadAttention(4, 1, kdim=2, vdim=2, batch_first=True)
+        self.head = nn.Linear(4, 1)
+
+    def forward(self, x):
+        tokens = self.patches(x).mT
+        tokens = self.separate(self.packed(tokens, tokens, tokens)[0], x.mT, x.mT)[0]
+        return self.head((tokens * self.gain).tanh().mean(1))
+
+
+@pytest.mark.parametrize("computed_weight", [False, True])
+def test_any_layer_against_plain_autograd(computed_weight):
+    torch.manual_seed(0)
+    model, x, y = Attending().double(), torch.randn(7, 2, 5).double(), torch.randn(7, 1).double()
+    if computed_weight:
+        nn.utils.parametrizations.weight_norm(model.head)
+    parts = [torch.autograd.grad(model(one[None]), [*model.parameters()]) for one in x]
+    rows = torch.stack([torch.cat([part.flatten() for part in some]) for some in parts])
+    kernel = rows @ rows.T
+    leverages = (kernel @ (kernel + 0.1 * torch.eye(7)).inverse()).diagonal()
+    expected = (model(x).detach() - y)[:, 0].abs() / (1 - leverages)
+    np.testing.assert_allclose(leave_each_out(model, (x, y), precision=0.1).errors, expected, 1e-6)
+    # Two directions are too few here, so the sketch doubles until it is large enough.
+    grown, given = (leave_each_out(model, (x, y), precision=0.1, sketch_size=k) for k in (2, 4))
+    assert grown.error == given.error
 
 
 def test_what_cannot_be_estimated_is_refused():
@@ -145,5 +176,5 @@ def test_a_network_that_fits_every_label():
     assert torch.equal(model(x).argmax(1), y)
     unseen = model(digits.test.inputs).argmax(1) != digits.test.targets
     found = leave_one_out_error(model, (x, y), start)
-    # The estimate is 0.16 for a true 0.08. A wrong precision gives 0.02 or 1.
+    # A wrong precision gives nearly 0, or 1.
     assert 1 / 3 < found / unseen.double().mean() < 3

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -151,6 +152,12 @@ class Measurement:
         take_over = self.options.is_native and not sink and is_wide_and_linear(self.network.model)
         with blas_threads(take_over):
             self.ranks.gather(add_ours)
+
+    @cached_property
+    def gradient_backend(self) -> GradientBackend:
+        """What gives each example's own gradient. It needs the native backend, and examples."""
+        assert isinstance(self._backend, NativeBackend)
+        return GradientBackend.after(self._backend)
 
     def add_heavy(self, batches: Iterable[Batch], threshold: float) -> None:
         """Add `batches` to the factors G alone, and skip most examples lighter than `threshold`."""

@@ -17,7 +17,7 @@ from gengap.fisher._blocks import BlockKind, BlockSpectrum
 from gengap.fisher._measurement import Measurement
 from gengap.fisher._spectrum import Spectrum
 from gengap.fisher._uncertainty import Errors
-from gengap.fisher.backends.native import BlockKey, Gradients
+from gengap.fisher.backends.native import BlockGradients, Gradients
 from gengap.fisher.kfac import Factor, KroneckerFactors
 
 # An eigenvalue is a mean of squares over the directions, and its logarithm is too low by about
@@ -111,7 +111,7 @@ class Ekfac:
             )
             self.error_of_trace = _SENSITIVITY * math.sqrt(max(0, spread - 1 / tally.directions))
 
-    def _add(self, gradients: dict[BlockKey, Gradients], scale: float) -> None:
+    def _add(self, gradients: BlockGradients, scale: float) -> None:
         lengths = []
         for key in filter(gradients.__contains__, self._bases):
             squares, of_block = self._bases[key].squares(gradients[key])

@@ -15,7 +15,7 @@ from gengap.fisher._blocks import BlockKind, BlockSpectrum
 from gengap.fisher._measurement import Measurement
 from gengap.fisher._spectrum import Spectrum
 from gengap.fisher._uncertainty import Stage
-from gengap.fisher.backends.native import BlockKey, Gradients
+from gengap.fisher.backends.native import BlockGradients, BlockKey, Gradients
 from gengap.fisher.kfac import Gram, KroneckerFactors, gram_eigenvalues
 
 # The eigenvalues of a matrix with this side, and these multiplications, each take a minute or two.
@@ -24,8 +24,6 @@ _MOST_WORK = 1e13
 # The matrix, one term of it, and the eigensolver's copy, all in float64.
 _BYTES_PER_ENTRY = 24
 _VALUES_PER_SLICE = 2**24
-
-_Pass = dict[BlockKey, Gradients]
 
 
 def exact_spectrum(measurement: Measurement, factors: KroneckerFactors) -> Spectrum | None:
@@ -67,7 +65,7 @@ class _Matrix:
         self._ranks, self._sizes, size = measurement.ranks, sizes, sum(sizes.values())
         self._sum = Gram((1, size, size), measurement.network.device)
 
-    def add(self, gradients: _Pass, scale: float) -> None:
+    def add(self, gradients: BlockGradients, scale: float) -> None:
         like = next(iter(gradients.values())).left
         columns = [
             gradients[key].matrices().flatten(1)
@@ -88,9 +86,9 @@ class _GramMatrix:
     def __init__(self, measurement: Measurement, sizes: Mapping[BlockKey, int]) -> None:
         self._ranks, self._sizes = measurement.ranks, sizes
         self._room = measurement.options.memory_limit_gb * 1e9 / 2 / self._ranks.count
-        self._passes: list[tuple[_Pass, int, float]] = []
+        self._passes: list[tuple[BlockGradients, int, float]] = []
 
-    def add(self, gradients: _Pass, scale: float) -> None:
+    def add(self, gradients: BlockGradients, scale: float) -> None:
         if self._room >= 0:
             kept = {key: _compact(some) for key, some in gradients.items()}
             self._room -= sum(some.left.nbytes + some.right.nbytes for some in kept.values())
@@ -102,7 +100,7 @@ class _GramMatrix:
         passes = [one for ours in self._ranks.gather(lambda: self._passes) for one in ours]
         return self._ranks.on_first(lambda: self._solve(passes))
 
-    def _solve(self, passes: Sequence[tuple[_Pass, int, float]]) -> np.ndarray | None:
+    def _solve(self, passes: Sequence[tuple[BlockGradients, int, float]]) -> np.ndarray | None:
         if not passes:
             return np.zeros(0)
         scales = torch.cat([torch.full((n,), x, dtype=torch.float64) for _, n, x in passes]).sqrt()

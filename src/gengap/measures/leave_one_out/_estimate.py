@@ -14,7 +14,7 @@ from gengap._memory import require_memory
 from gengap.fisher import check_count
 from gengap.measures._evaluation import Evaluation
 from gengap.measures.leave_one_out._gradients import Gradients, Sketcher, at_outputs
-from gengap.measures.leave_one_out._newton_step import NewtonStep
+from gengap.measures.leave_one_out._newton_step import NewtonStep, SketchTooSmallError
 from gengap.measures.norms import start_weights
 from gengap.tasks import Task
 
@@ -22,6 +22,8 @@ from gengap.tasks import Task
 _SKETCH_SIZE = 4093
 # The rows as they are gathered, joined, weighted and rotated, in float32.
 _BYTES_PER_ENTRY = 16
+# These options give each parameter its own gradient, and set no memory aside for K-FAC's factors.
+_FOR_GRADIENTS = {"backend": "native", "dense": False, "curvature": "ekfac", "diagonal_above": 1}
 
 
 @dataclass(frozen=True)
@@ -87,49 +89,46 @@ def leave_each_out(
     Args:
         model: The trained network.
         data: The whole training set, as for `compute_measures`, like `task` and `options`. It is
-            held in memory, and each example takes a backward pass of its own.
+            held in memory.
         start: The `state_dict` from before training. Frozen parameters may be missing.
         precision: δ, if training reached the minimum of the summed loss plus δ‖θ‖²/2. A squared
-            error counts half. Default: estimated from how far the weights have moved from `start`.
-        sketch_size: Longer gradients are projected to this many random directions.
+            error counts half. Default: the δ with which a fit from `start` is as good as this one.
+        sketch_size: Longer gradients are projected to this many random directions, and to twice as
+            many whenever the network's effective parameters fill more than 60% of them.
 
     Returns:
         The estimated metrics, and each example's error and loss.
 
     Raises:
-        GengapError: Without `start` or `precision`, if the effective parameters fill more than
-            about half of `sketch_size`, and for what `gengap.fisher_spectrum` cannot read.
+        GengapError: Without `start` or `precision`, if the projected gradients would not fit in
+            memory, and for what `gengap.fisher_spectrum` cannot read.
     """
     check_count("sketch_size", sketch_size, least=1)
     if precision is None and start is None:
         raise GengapError("Pass `start`, the weights from before training, or else `precision`.")
     if precision is not None and not 0 <= precision < np.inf:
         raise GengapError(f"precision={precision}. Use a finite number, 0 or more.")
-    with Evaluation.of(model, data, task, **options) as evaluation:
+    with Evaluation.of(model, data, task, **options | _FOR_GRADIENTS) as evaluation:
         measurement, names = evaluation.measurement, [m.name for m in evaluation.task.metrics]
         movement = _movement(model, evaluation.network.parameters, start)
-        sketch = Sketcher(evaluation, movement, sketch_size)
         batches: list[Batch] = []
 
         def read() -> list[int]:
             batches.extend(batch.copy() for batch in evaluation.batches())
             return [sum(batch.size for batch in batches)]
 
-        counts = evaluation.of_all_ranks(read)
-        require_memory(
-            sum(counts) * sketch.size * _BYTES_PER_ENTRY,
-            f"Leaving out each of {sum(counts):,} examples",
-            "Pass a smaller `sketch_size`.",
-        )
-        measurement.show_progress("Leave one out", counts[0])
-        gradients = Gradients.joined(evaluation.of_all_ranks(lambda: list(map(sketch, batches))))
-
-        def solve() -> tuple[Tensor, float, float]:
-            step, moved = NewtonStep(gradients, len(movement)), sketch.project(movement).cpu()
-            ridge = step.implied_ridge(moved) if precision is None else step.ridge_for(precision)
-            return step.distances(ridge), step.precision(ridge), step.effective_parameters(ridge)
-
-        distances, delta, effective = measurement.ranks.on_first(solve)
+        counts, solved = evaluation.of_all_ranks(read), None
+        while solved is None:
+            sketch = Sketcher(evaluation, movement, sketch_size)
+            require_memory(
+                sum(counts) * sketch.size * _BYTES_PER_ENTRY,
+                f"Leaving out each of {sum(counts):,} examples, in {sketch.size:,} directions,",
+                "Choose fewer `layers`, or hold out some examples instead.",
+            )
+            measurement.show_progress("Leave one out", counts[0])
+            solved = _solve(evaluation, sketch, batches, precision)
+            sketch_size *= 2
+        distances, delta, effective = solved
         ours = distances.split(counts)[measurement.ranks.rank]
         pairs = zip(batches, ours.split([batch.size for batch in batches] or 1), strict=False)
         scores = evaluation.of_all_ranks(lambda: [_left_out(evaluation, *x) for x in pairs])
@@ -141,6 +140,23 @@ def leave_each_out(
     return LeaveOneOut(
         metrics[names[0]], metrics, errors, losses, training_losses, delta, effective
     )
+
+
+def _solve(
+    evaluation: Evaluation, sketch: Sketcher, batches: list[Batch], precision: float | None
+) -> tuple[Tensor, float, float] | None:
+    """The distances, δ and the effective parameters; None if they need a larger sketch."""
+    gradients = Gradients.joined(evaluation.of_all_ranks(lambda: list(map(sketch, batches))))
+
+    def solve() -> tuple[Tensor, float, float] | None:
+        step = NewtonStep(gradients, evaluation.network.num_parameters)
+        try:
+            ridge = step.implied_ridge() if precision is None else step.ridge_for(precision)
+        except SketchTooSmallError:
+            return None
+        return step.distances(ridge), step.precision(ridge), step.effective_parameters(ridge)
+
+    return evaluation.measurement.ranks.on_first(solve)
 
 
 def _movement(
@@ -159,7 +175,7 @@ def _movement(
 
 def _left_out(evaluation: Evaluation, batch: Batch, distances: Tensor) -> Tensor:
     """The `_scores` of `batch`, once each example's outputs have moved by its distance."""
-    output, gradient, _ = at_outputs(evaluation, batch)
+    output, gradient, *_ = at_outputs(evaluation, batch)
     moves = gradient.reshape(batch.size, -1) * distances.to(gradient.device)[:, None]
     return _scores(evaluation, batch, output + moves.view(output.shape), output)
 

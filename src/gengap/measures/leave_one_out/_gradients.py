@@ -1,16 +1,18 @@
 """Each example's gradient, shortened by a random projection that keeps inner products."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from gengap._batches import Batch
 from gengap._seeds import derive_seed
+from gengap.fisher.backends.native import BlockGradients
 from gengap.fisher.outputs import model_root, residual_root
 from gengap.measures._evaluation import Evaluation
+
+_VALUES_PER_SLICE = 2**22
 
 
 @dataclass(frozen=True)
@@ -51,33 +53,49 @@ class Sketcher:
         seed = derive_seed(evaluation.measurement.options.seed, "leave one out")
         bits = torch.randint(2, movement.shape, generator=torch.Generator().manual_seed(seed))
         self._signs = (2 * bits - 1).to(movement)
+        self._sizes = {name: x.numel() for name, x in evaluation.network.parameters.items()}
 
-    def project(self, vector: Tensor) -> Tensor:
-        """The short form of a vector of the parameters."""
-        signed = F.pad(vector * self._signs, (0, -len(vector) % self.size))
-        return signed.view(-1, self.size).sum(0)
+    def _project(self, vectors: Tensor) -> Tensor:
+        """The short form of vectors of the parameters."""
+        signed, whole = vectors * self._signs, len(self._signs) // self.size * self.size
+        folded = signed[..., :whole].unflatten(-1, (-1, self.size)).sum(-2)
+        folded[..., : len(self._signs) - whole] += signed[..., whole:]
+        return folded
 
     def __call__(self, batch: Batch) -> Gradients:
-        network = self._evaluation.network
-        theta = list(network.parameters.values())
-        _, gradient, curvatures = at_outputs(self._evaluation, batch)
-        gradient = gradient.reshape(batch.size, -1)
-        residuals = gradient.norm(dim=1)
-        directions = (gradient / residuals[:, None]).nan_to_num(0)
-        rows, changes = self._signs.new_zeros(batch.size, self.size), torch.zeros_like(residuals)
-        for index, direction in enumerate(directions):
-            if (output := network(batch[index : index + 1])).requires_grad:
-                along = direction.view_as(output).to(output)
-                parts = torch.autograd.grad(output, theta, along, materialize_grads=True)
-                whole = torch.cat([part.to_dense().flatten() for part in parts])
-                changes[index] = whole @ self._movement
-                rows[index] = self.project(whole)
-        self._evaluation.measurement.advance(batch.size)
-        return Gradients(rows.cpu(), residuals.cpu(), curvatures.cpu(), changes.cpu())
+        _, _, slopes, curvatures = at_outputs(self._evaluation, batch)
+        residuals = slopes.flatten(1).norm(dim=1)
+        directions = (slopes / residuals[:, None, None]).nan_to_num(0)
+        measurement, rows, changes = self._evaluation.measurement, [], []
+        for count, blocks in measurement.gradient_backend.along(batch, directions):
+            for whole in self._joined(blocks, count):
+                changes.append(whole @ self._movement)
+                rows.append(self._project(whole))
+        measurement.advance(batch.size)
+        columns = torch.cat(rows), residuals, curvatures, torch.cat(changes).double()
+        return Gradients(*(column.cpu() for column in columns))
+
+    def _joined(self, blocks: BlockGradients, count: int) -> Iterator[Tensor]:
+        """The gradients of `count` examples in all parameters, a few rows at a time."""
+        step = max(1, _VALUES_PER_SLICE // len(self._signs))
+        for first in range(0, count, step):
+            whole = self._signs.new_zeros(min(step, count - first), len(self._signs))
+            places = dict(zip(self._sizes, whole.split([*self._sizes.values()], 1), strict=True))
+            for (name, part), gradients in blocks.items():
+                # A query, key or value is a part of one packed parameter, or has one of its own.
+                start = part * gradients.size % self._sizes[name]
+                matrices = gradients[first : first + step].matrices()
+                places[name][:, start : start + gradients.size] = matrices.flatten(1)
+            yield whole
 
 
-def at_outputs(evaluation: Evaluation, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-    """The model's output in float64, the loss's gradient in it, and each example's Fisher trace."""
+def at_outputs(evaluation: Evaluation, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """What the loss does at the model's output.
+
+    Returns:
+        That output in float64; the loss's gradient in it; the same gradient, arranged as the
+        Fisher reads the logits; and each example's trace of the outputs' Fisher.
+    """
     with torch.no_grad():
         output = evaluation.network(batch).double()
     outputs, kind = (
@@ -87,4 +105,4 @@ def at_outputs(evaluation: Evaluation, batch: Batch) -> tuple[Tensor, Tensor, Te
     residuals = residual_root(outputs, kind).all_vectors * outputs.measured[..., None]
     (gradient,) = torch.autograd.grad(outputs.logits, output, residuals)
     traces = (model_root(outputs, kind).weights.sum(2) * outputs.measured).sum(1)
-    return output.detach(), gradient, traces
+    return output.detach(), gradient, residuals, traces

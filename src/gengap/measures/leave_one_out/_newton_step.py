@@ -3,23 +3,28 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
 from gengap._errors import GengapError
+from gengap.fisher.kfac import add_gram
 from gengap.measures.leave_one_out._gradients import Gradients
 
 # Up to this side a matrix is solved in float64, which unscaled features need.
 _SMALL_SIDE = 512
-# Curvatures are divided by, so they are raised to this share of the largest.
-_LEAST_CURVATURE = 1e-8
-_STEPS_PER_DECADE = 4
-# The weights are at a minimum if the squared step that remains is this share of its noise.
-_STEP_AT_MINIMUM = 0.05
+# Curvatures are divided by, so they are raised to this share of the largest. An example with the
+# largest residual, which is wrong with certainty, would still drown the others in rounding.
+_LEAST_CURVATURE, _LEAST_IF_WRONG = 1e-8, 1e-3
+# The examples that together hold this share of F's trace are left out, and stay where they are.
+# Those are most examples of a fitted network.
+_NEGLIGIBLE = 1e-5
 # A sketch stands for the whole gradients while the effective parameters fill this share of it.
 _MOST_FILLED = 0.6
+
+
+class SketchTooSmallError(Exception):
+    """The network has more effective parameters than the projected gradients can hold."""
 
 
 class NewtonStep:
@@ -40,22 +45,33 @@ class NewtonStep:
     """
 
     def __init__(self, gradients: Gradients, num_parameters: int) -> None:
-        count, size = gradients.rows.shape
+        wrongness = (gradients.residuals / gradients.residuals.max()).nan_to_num(0).square()
+        least = (_LEAST_IF_WRONG * wrongness).clamp_min(_LEAST_CURVATURE)
+        weights = gradients.curvatures.maximum(least * gradients.curvatures.max())
+        traces, order = (weights * gradients.rows.norm(dim=1).double().square()).sort()
+        self._is_used = torch.ones_like(order, dtype=torch.bool)
+        self._is_used[order[traces.cumsum(0) < _NEGLIGIBLE * traces.sum()]] = False
+        self._weights = weights = weights[self._is_used]
+        self._residuals = gradients.residuals[self._is_used]
+        self._changes = gradients.changes[self._is_used]
+        count, size = len(weights), gradients.rows.shape[1]
         dtype = torch.float64 if min(count, size) <= _SMALL_SIDE else gradients.rows.dtype
-        weights = gradients.curvatures.clamp_min(_LEAST_CURVATURE * gradients.curvatures.max())
-        rows = gradients.rows.to(dtype) * weights.sqrt().to(dtype)[:, None]
+        # The weights of a fitted network are tiny, and their products would underflow.
+        unit = float(weights.max())
+        rows = gradients.rows[self._is_used].to(dtype).mul_((weights / unit).sqrt()[:, None])
         if not 0 < rows.norm() < math.inf:
             raise GengapError(
                 "The Fisher is zero or not finite, so there is no Newton step. Look for dead "
                 "units, logits that make every prediction certain, or a loss with no curvature."
             )
         # F has the same eigenvalues as the Gram matrix of the rows, and the smaller one is solved.
-        values, vectors = torch.linalg.eigh(rows @ rows.T if count <= size else rows.T @ rows)
-        self._rounding = torch.finfo(dtype).eps * float(values[-1])
-        values = values.clamp_min(self._rounding)
+        matrix = rows.new_zeros(min(count, size), min(count, size))
+        add_gram(rows.T if count <= size else rows, matrix)
+        values, vectors = torch.linalg.eigh(matrix)
+        values = values.clamp_min(rounding := torch.finfo(dtype).eps * float(values[-1]))
         #: The eigenvectors of the Gram matrix, as columns.
         self._vectors = vectors if count <= size else (rows @ vectors).div_(values.sqrt())
-        self._values, self._weights, self._gradients = values.double(), weights, gradients
+        self._values, self._rounding = values.double() * unit, rounding * unit
         self._size, self._num_parameters = size, num_parameters
         self._is_sketch = size < num_parameters
 
@@ -69,97 +85,60 @@ class NewtonStep:
         return ridge * (1 - used / self._num_parameters) / (1 - used / self._size)
 
     def distances(self, ridge: float) -> Tensor:
-        """xᵢᵀ(F − wᵢxᵢxᵢᵀ + ridge)⁻¹xᵢ for each example i, by the Sherman-Morrison formula.
-
-        Raises:
-            GengapError: If the sketch is too small for so low a `ridge`.
-        """
-        if self._is_sketch and self.effective_parameters(ridge) > _MOST_FILLED * self._size:
-            raise GengapError(
-                f"The network has too many effective parameters for a sketch of {self._size:,}. "
-                "Call leave_each_out with a larger `sketch_size`."
-            )
+        """xᵢᵀ(F − wᵢxᵢxᵢᵀ + ridge)⁻¹xᵢ for each example i, by the Sherman-Morrison formula."""
         leverages = (self._vectors.square() @ self._fitted(ridge).to(self._vectors)).double()
         rest = (1 - leverages).clamp_min(torch.finfo(self._vectors.dtype).eps)
-        return leverages / rest / self._weights
+        distances = leverages.new_zeros(len(self._is_used))
+        return distances.masked_scatter_(self._is_used, leverages / rest / self._weights)
 
     def ridge_for(self, precision: float) -> float:
-        """The inverse of `precision`."""
-        if not self._is_sketch:
-            return max(precision, self._rounding)
-        return self._roots(lambda ridge: precision - self.precision(ridge))[0]
+        """The inverse of `precision`. It raises as `implied_ridge` does."""
+        return self._root(lambda ridge: precision - self.precision(ridge))
 
-    def implied_ridge(self, movement: Tensor) -> float:
-        """That of the δ at which the summed loss's gradient G explains the weights' movement Δ.
+    def implied_ridge(self) -> float:
+        """The ridge with which the linearised network fits the examples as well as the real one.
 
-        At the minimum of the loss plus δ‖Δ‖²/2, G = −δΔ, so that δ = ‖G‖² / |G·Δ|. A network that
-        was stopped early obeys this only in the flat directions, where it has drifted along G. So
-        in both products, the direction of the eigenvalue λ counts by q³, with q = δ / (λ + δ).
+        This is Morozov's discrepancy principle. Near the present outputs the loss is a weighted
+        sum of squares, so a fit from the start weights is a ridge regression. At a minimum of the
+        loss plus δ‖θ‖²/2 it leaves the network's own residuals, and this finds that δ. For any
+        other network it finds the penalty that early stopping and noise have amounted to.
 
-        Away from a minimum, ‖G‖² itself depends too much on the last few steps. Its expectation is
-        then taken instead: q times the sum of the examples' own squared gradients.
-
-        Args:
-            movement: Δ, projected as the gradients are.
+        Raises:
+            SketchTooSmallError: If the sketch cannot stand for so low a ridge.
         """
-        gradients, roots = self._gradients, self._weights.sqrt()
-        projected = gradients.rows @ movement
-        columns = torch.stack(
-            [gradients.residuals / roots, gradients.changes * roots, projected * roots]
-        )
-        # In the direction of the eigenvalue λ, G has the part a·√λ, and Δ has b/√λ.
-        a, b, projected_b = (columns.to(self._vectors) @ self._vectors).double()
-        noise = (columns[0].square().to(self._vectors) @ self._vectors.square()).double()
-        # A sketch with more examples than directions misses a part of G·Δ, which counts as flat.
-        misses = self._is_sketch and len(a) < len(roots)
-        missed = float(gradients.residuals @ gradients.changes - a @ b) if misses else 0
+        roots = self._weights.sqrt()
+        residuals = self._residuals / roots
+        targets = self._changes * roots - residuals
+        total, length = float(targets.square().sum()), float(targets.norm()) or 1
+        parts = ((targets / length).to(self._vectors) @ self._vectors).double().square() * length**2
 
-        def observed_excess(delta: float) -> float:
-            q = (delta / (self._values + delta)) ** 3
-            return float((a * a * self._values) @ q - delta * abs((a * projected_b) @ q))
+        def excess(ridge: float) -> float:
+            # The fit's squared residuals are the derivative of (its minimum / δ) in 1/δ. A
+            # projection keeps that minimum, but adds noise to the residuals themselves.
+            ridges = ridge * 0.999, ridge / 0.999
+            low, high = (float(total - parts @ self._fitted(x)) for x in ridges)
+            lower, higher = map(self.precision, ridges)
+            squares = (low * higher - high * lower) / (higher - lower)
+            return float(residuals.square().sum()) - squares
 
-        def expected_excess(ridge: float) -> float:
-            product = float((a * b) @ self._powers(ridge, 3)[0]) + missed
-            return float(noise @ self._powers(ridge, 4)[1]) - self.precision(ridge) * abs(product)
+        return self._root(excess)
 
-        # At a minimum G + δΔ vanishes, also if both are projected.
-        delta = self._roots(observed_excess)[0]
-        remaining = (a + delta * projected_b / self._values).square()
-        is_minimum = (remaining - _STEP_AT_MINIMUM * noise) @ self._fitted(delta) <= 0
-        # Below the smallest eigenvalues both sides vanish, and cross by chance.
-        largest = self._roots(expected_excess)[-1]
-        return self.ridge_for(delta) if is_minimum or largest == self._rounding else largest
+    def _root(self, excess: Callable[[float], float]) -> float:
+        """The ridge at which the falling `excess` is zero, or the nearer end of the range."""
 
-    def _powers(self, ridge: float, power: int) -> tuple[Tensor, Tensor]:
-        """That power of q, and λ times it, for each eigenvalue λ."""
-        if not self._is_sketch:
-            q = (ridge / (self._values + ridge)) ** power
-            return q, q * self._values
-        # A projection keeps q, but not its powers. So a power is taken as a product over nearby δ,
-        # which partial fractions turn into a sum.
-        ridges = [ridge * 1.25 ** (step - (power - 1) / 2) for step in range(power)]
-        deltas = list(map(self.precision, ridges))
-        factors = [math.prod(y / (y - x) for y in deltas if y != x) for x in deltas]
-        c = self._values.new_tensor(factors)
-        q = torch.stack([r / (self._values + r) for r in ridges])
-        # λq is δ − δq, and the first terms cancel in the sum.
-        return c @ q, -(c * c.new_tensor(deltas)) @ q
+        def between(low: float, high: float, function: Callable[[float], float]) -> float:
+            ends = math.log(low), math.log(high)
+            return math.exp(brentq(lambda x: function(math.exp(x)), *ends))
 
-    def _roots(self, excess: Callable[[float], float]) -> list[float]:
-        """The ridges at which `excess` stops being positive, ascending. The range's ends count."""
         low, high = self._rounding, 1e3 * float(self._values.sum())
-        grid = np.geomspace(low, high, int(math.log10(high / low) * _STEPS_PER_DECADE))
-        # The search begins at a ridge that `distances` would just refuse. Lower ones mean nothing.
         most = _MOST_FILLED * self._size if self._is_sketch else math.inf
-        refused = sum(self.effective_parameters(ridge) > most for ridge in grid)
-        ridges = grid[max(0, refused - 1) :].tolist()
-        is_positive = [excess(ridge) > 0 for ridge in ridges]
-        inner = [
-            float(brentq(excess, ridges[i], ridges[i + 1], xtol=low * 1e-3))
-            for i in range(len(ridges) - 1)
-            if is_positive[i] and not is_positive[i + 1]
-        ]
-        return ([] if is_positive[0] else ridges[:1]) + inner + ([high] if is_positive[-1] else [])
+        if self.effective_parameters(low) > most:
+            low = between(low, high, lambda ridge: self.effective_parameters(ridge) - most)
+            if excess(low) <= 0:
+                raise SketchTooSmallError
+        if excess(low) <= 0:
+            return low
+        return high if excess(high) >= 0 else between(low, high, excess)
 
     def _fitted(self, ridge: float) -> Tensor:
         return self._values / (self._values + ridge)

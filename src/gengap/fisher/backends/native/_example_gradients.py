@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gengap._batches import Batch
 from gengap.fisher.backends.native._backend import NativeBackend
 from gengap.fisher.backends.native._forward_pass import ForwardPass
 from gengap.fisher.backends.native._packing import Packing
@@ -53,58 +54,79 @@ class Gradients:
         return (self[start : start + step] for start in range(0, len(self.left), step))
 
 
-#: Takes the gradients of one backward pass, and the factor by which their squares count.
-Sink = Callable[[dict[BlockKey, Gradients], float], None]
+#: The gradients of one backward pass. Blocks that it does not reach are missing.
+BlockGradients = dict[BlockKey, Gradients]
+#: Takes those, and the factor by which their squares count.
+Sink = Callable[[BlockGradients, float], None]
 
 
 class GradientBackend(NativeBackend):
     """Sends the same directions as the native backend, and hands their gradients to a sink."""
 
     _adds_inputs = False
-    _sink: Sink
+    _sink: Sink | None
 
     @classmethod
-    def after(cls, backend: NativeBackend, sink: Sink) -> "GradientBackend":
+    def after(cls, backend: NativeBackend, sink: Sink | None = None) -> "GradientBackend":
         """A backend that treats each parameter as `backend` has found that it must be treated."""
         own = cls.__new__(cls)
         vars(own).update(vars(backend), _sink=sink)
         return own
+
+    def along(self, batch: Batch, vectors: Tensor) -> Iterator[tuple[int, BlockGradients]]:
+        """The gradient of each example's logits along its own one of the `vectors`.
+
+        Yields:
+            For one part of `batch` after the other, its size and its gradients.
+        """
+        if (forward := self._separating_pass(batch)) is not None:
+            yield batch.size, self._sender(forward)(vectors.to(forward.outputs.logits))
+            return
+        for example in range(batch.size):
+            yield from self.along(batch[example : example + 1], vectors[example : example + 1])
 
     def _add_gradients(
         self, forward: ForwardPass, directions: Directions, packing: Packing
     ) -> None:
         if not packing.passes:
             return
-        axes = self._layout.axes if self._layout is not None and forward.size > 1 else {}
-        layers = {call: _Layer(call, rows) for call, rows in _rows_of_examples(forward).items()}
-        terms: dict[BlockKey, list[Gradients]] = defaultdict(list)
-
-        def collect(gradients: dict[ExampleBlock, Tensor]) -> None:
-            for block, rows in gradients.items():
-                left = rows.reshape(-1, 1, block.rows, block.columns).mT
-                right = torch.eye(block.columns).to(left).expand(len(left), 1, -1, -1)
-                terms[block.parameter, 0].append(Gradients(left, right))
-
-        def receive(call: Call, gradient: Tensor) -> None:
-            if isinstance(call, ExampleCall):
-                collect(call.example_gradients(gradient, axes.get(call.site)))
-            elif isinstance(call, KroneckerCall):
-                for key, gradients in layers[call].gradients(gradient):
-                    terms[key].append(gradients)
-
+        assert self._sink is not None
+        send = self._sender(forward)
         examples_per_direction = len(directions.counts) / max(1, int(directions.counts.sum()))
         for step in range(packing.passes):
             numbers = packing.first_directions + step
-            vectors = directions.vectors(packing.examples, numbers, forward.outputs.logits)
-            collect(forward.send(vectors, receive, skips_zero_rows=False))
+            found = send(directions.vectors(packing.examples, numbers, forward.outputs.logits))
             busy = (numbers < directions.counts[packing.examples]).nonzero()[:, 0]
-            if terms and len(busy):
+            if found and len(busy):
                 wanted = slice(None) if len(busy) == forward.size else busy
-                self._sink(
-                    {key: _sum(some)[wanted] for key, some in terms.items()}, directions.scale
-                )
-            terms.clear()
+                self._sink({key: some[wanted] for key, some in found.items()}, directions.scale)
             self._advance(len(busy) * examples_per_direction)
+
+    def _sender(self, forward: ForwardPass) -> Callable[[Tensor], BlockGradients]:
+        """A function that sends one vector for each example backwards."""
+        axes = self._layout.axes if self._layout is not None and forward.size > 1 else {}
+        layers = {call: _Layer(call, rows) for call, rows in _rows_of_examples(forward).items()}
+
+        def send(vectors: Tensor) -> BlockGradients:
+            terms: dict[BlockKey, list[Gradients]] = defaultdict(list)
+
+            def collect(gradients: dict[ExampleBlock, Tensor]) -> None:
+                for block, rows in gradients.items():
+                    left = rows.reshape(-1, 1, block.rows, block.columns).mT
+                    right = torch.eye(block.columns).to(left).expand(len(left), 1, -1, -1)
+                    terms[block.parameter, 0].append(Gradients(left, right))
+
+            def receive(call: Call, gradient: Tensor) -> None:
+                if isinstance(call, ExampleCall):
+                    collect(call.example_gradients(gradient, axes.get(call.site)))
+                elif isinstance(call, KroneckerCall):
+                    for key, gradients in layers[call].gradients(gradient):
+                        terms[key].append(gradients)
+
+            collect(forward.send(vectors, receive, skips_zero_rows=False))
+            return {key: _sum(some) for key, some in terms.items()}
+
+        return send
 
 
 class _Layer:
