@@ -17,8 +17,8 @@ from gengap.pacbayes.proof import CLEARANCE, KernelHead, Pair, Picker
 from gengap.tasks import Classification
 
 _PILOT_EXAMPLES = 5_000
-#: A climb stops trying learners after about this many multiplications: a minute or so on one core.
-_BUDGET = 1.5e12
+#: A climb stops trying learners after about this many multiplications: some minutes on one core.
+_BUDGET = 5e12
 _MOST_NUDGES = 16
 #: About what the rest of the design costs. It only steers the search.
 _OTHER_BITS = 40
@@ -30,12 +30,14 @@ class _Learner(NamedTuple):
     depth: float = 1 / 16
 
     def neighbours(self) -> Iterator["_Learner"]:
-        for step in (1 / 16, -1 / 16):
-            yield self._replace(depth=max(0.0, self.depth + step))
-        for factor in (2, 1 / 2):
-            yield self._replace(width=self.width * factor)
-        for factor in (2, 1 / 2):
-            yield self._replace(ridge=max(2**-10, self.ridge * factor))
+        """The likeliest gain first. The picks are the hardest examples, so they want a ridge."""
+        for factor, step in ((4, 1 / 16), (2, 1 / 32)):
+            yield self._replace(ridge=self.ridge * factor)
+            yield self._replace(depth=self.depth + step)
+            yield self._replace(depth=max(0.0, self.depth - step))
+            yield self._replace(ridge=max(2**-10, self.ridge / factor))
+            yield self._replace(width=self.width / 2)
+            yield self._replace(width=self.width * 2)
 
 
 @dataclass(frozen=True)
