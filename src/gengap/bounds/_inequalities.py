@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy  # It loads `optimize` on first use, which spares a report a fifth of a second.
 from scipy.special import gammaln, logsumexp, rel_entr, xlog1py, xlogy
 
 from gengap._errors import GengapError
@@ -122,7 +122,9 @@ def catoni(risk: float, kl: float, n: int, delta: float, alpha: float = 1.0001) 
     step = math.log(100 * n) / 200
     start = min((index * step for index in range(201)), key=bound)
     valley = (max(0.0, start - step), start + step)
-    best = minimize_scalar(bound, bounds=valley, method="bounded", options={"xatol": 1e-9})
+    best = scipy.optimize.minimize_scalar(
+        bound, bounds=valley, method="bounded", options={"xatol": 1e-9}
+    )
     return min(1.0, float(min(best.fun, bound(start))) * (1 + SLACK))
 
 

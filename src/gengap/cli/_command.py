@@ -1,9 +1,12 @@
 """What all commands share."""
 
+import atexit
 import functools
+import gc
 import logging
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from gengap._errors import GengapError
@@ -18,6 +21,7 @@ def command(main: Callable[[], T]) -> Callable[[], T]:
     @functools.wraps(main)
     def wrapped() -> T:
         logging.basicConfig(format="%(message)s")
+        atexit.register(gc.freeze)  # Collecting every object on the way out takes half a second.
         try:
             return main()
         except (GengapError, OSError) as error:
@@ -26,6 +30,11 @@ def command(main: Callable[[], T]) -> Callable[[], T]:
             sys.exit(130)
 
     return wrapped
+
+
+def short_path(path: Path) -> Path:
+    """`path` relative to the working folder, if it lies inside."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def say(*lines: str) -> None:

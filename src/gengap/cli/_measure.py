@@ -12,8 +12,7 @@ from omegaconf import OmegaConf
 from gengap._errors import GengapError
 from gengap._listing import listed
 from gengap._targets import require_trust
-from gengap.cli._command import command
-from gengap.cli._summary import short_path
+from gengap.cli._command import command, short_path
 from gengap.cli.jobs import run_alone
 from gengap.cli.settings import quoted
 from gengap.runs import store

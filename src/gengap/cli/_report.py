@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from gengap.cli._command import command
-from gengap.cli._summary import short_path
+from gengap.cli._command import command, short_path
 
 
 @command

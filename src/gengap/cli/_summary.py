@@ -10,6 +10,7 @@ from rich.table import Table
 
 from gengap._errors import GengapError, printable
 from gengap.bounds import certificate_warnings, describe_certificate
+from gengap.cli._command import short_path
 from gengap.runs.store import Record, explaining_damage
 
 _WORST_CLASSES = 3
@@ -100,7 +101,3 @@ def _grid_table(rows: list[dict[str, Any]]) -> Table:
     for row in rows:
         table.add_row(*(format(row[key], spec) for key, spec in columns.items()))
     return table
-
-
-def short_path(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

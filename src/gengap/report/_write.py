@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from gengap._errors import printable
 from gengap.report import analysis, figures, tables
@@ -40,11 +41,13 @@ def write_report(folder: Path, output: Path | None, title: str | None) -> list[s
     groups, labels = analysis.group_runs(runs), analysis.metric_labels(runs)
     experiments = analysis.experiments(runs, groups, details)
     scores: list[tables.Table] = []
-    with Gallery(title, sys.platform == "linux" and len(runs) >= _MANY_RUNS) as gallery:
+    in_parallel = sys.platform == "linux" and len(runs) >= _MANY_RUNS
+    # The scores' products are small, and BLAS's waiting threads would slow the figures down.
+    with threadpool_limits(1), Gallery(title, in_parallel) as gallery:
         for experiment in experiments:
-            gallery.add(figures.illustrate_sweeps(experiment))
-            gallery.add(figures.illustrate_trainings(experiment, folder))
-        comparison = analysis.compare_measures(runs)
+            gallery.add(figures.illustrate_sweeps, experiment)
+            gallery.add(figures.illustrate_trainings, experiment, folder)
+        comparison = analysis.compare_groups(runs, groups)
         has_pools = comparison["pool"].nunique() > 1
         for pool in analysis.pools(groups, analysis.measure_columns(runs)):
             number, _, names = pool.name.partition(": ")
@@ -52,25 +55,26 @@ def write_report(folder: Path, output: Path | None, title: str | None) -> list[s
             rows = comparison[comparison["pool"] == pool.name].assign(pool=shown)
             own_labels = labels | analysis.task_labels(pool.task)
             own_labels[pool.task.columns[0]] += " (baseline)"
-            gallery.add(figures.illustrate_measures(pool, rows, own_labels))
+            gallery.add(figures.illustrate_measures, pool, rows, own_labels)
+            gallery.add(figures.illustrate_scores, pool, rows, own_labels)
             scores += tables.comparison_tables(rows, own_labels)
         grid = tables.dimension_grid(groups, details)
         sheets = {
             "runs": runs,
-            "summary": analysis.summarize(runs),
+            "summary": analysis.summarize_groups(runs, groups),
             "comparison": comparison,
             "n_gamma": grid,
             "class_errors": tables.class_errors(groups, details),
         }
         written = {f"{name}.csv": as_csv(sheet) for name, sheet in sheets.items() if len(sheet)}
+        classes = (tables.class_table(experiment, details) for experiment in experiments)
+        for_papers = {
+            "summary": [tables.means_table(experiment) for experiment in experiments],
+            "class_errors": [table for table in classes if table.rows],
+            "comparison": scores,
+        }
+        written |= {f"{k}.tex": tables.latex(v).encode() for k, v in for_papers.items() if v}
 
-    classes = (tables.class_table(experiment, details) for experiment in experiments)
-    for_papers = {
-        "summary": [tables.means_table(experiment) for experiment in experiments],
-        "class_errors": [table for table in classes if table.rows],
-        "comparison": scores,
-    }
-    written |= {f"{k}.tex": tables.latex(v).encode() for k, v in for_papers.items() if v}
     void, problems = tables.void_certificates(details), tables.problems_table(runs)
     intrinsic = tables.intrinsic_dimensions(groups)
     notices = [*analysis.notices(groups, known={why for _, why in void.rows}), *gallery.failures]

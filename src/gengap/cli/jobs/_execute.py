@@ -14,8 +14,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from gengap._errors import GengapError
-from gengap.cli._command import say
-from gengap.cli._summary import short_path, show_run
+from gengap.cli._command import say, short_path
+from gengap.cli._summary import show_run
 from gengap.cli.jobs import _slurm
 from gengap.cli.jobs._gpus import borrow_gpus
 from gengap.cli.jobs._notes import Notes

@@ -14,8 +14,8 @@ from omegaconf import OmegaConf
 
 from gengap._errors import GengapError
 from gengap._files import write_atomically
+from gengap.cli._command import short_path
 from gengap.cli._report import report_on
-from gengap.cli._summary import short_path
 from gengap.runs import is_lead_process
 from gengap.runs.store import close_abandoned
 

@@ -81,6 +81,19 @@ def compare_measures(
     Raises:
         GengapError: If a named column is missing or holds text, or the settings are unknown.
     """
+    groups = group_runs(runs, settings)
+    return compare_groups(runs, groups, settings, measures, targets, test_examples)
+
+
+def compare_groups(
+    runs: pd.DataFrame,
+    groups: Sequence[Group],
+    settings: Sequence[str] | None = None,
+    measures: Sequence[str] | None = None,
+    targets: Sequence[str] | None = None,
+    test_examples: int | None = None,
+) -> pd.DataFrame:
+    """`compare_measures`, for runs that are grouped already."""
     if test_examples is not None and not test_examples > 0:
         raise GengapError(f"test_examples is {test_examples}. Give the size of the test set.")
     if targets is not None:
@@ -93,7 +106,7 @@ def compare_measures(
     excluded = [*setting_columns(runs, settings), *(targets or ())]
     scored = measure_columns(runs, excluded, measures)
     rows: list[dict[str, Any]] = []
-    for pool in pools(group_runs(runs, settings), scored):
+    for pool in pools(groups, scored):
         training, test = pool.task.columns[:2]
         has_baseline = measures is None and training in runs and training not in excluded
         own_measures = [*scored, training] if has_baseline else scored
@@ -163,26 +176,30 @@ def _compare(
     # Settings that always change together have the same pairs, and count once overall.
     distinct = list({pairs.tobytes(): key for key, pairs in pool.pairs.items()}.values())
     scopes = {OVERALL: _pairs([set(range(len(groups)))]), **pool.pairs}
-    rows: dict[tuple[str, str, str], tuple[Any, ...]] = {}
+    noise, orders, errors = {}, {}, {}
     for target in targets:
         gaps = [group.values(target) for group in groups]
         are_fractions = pool.task.metrics[0].is_fraction and _are_fractions(target, gaps, sizes)
         counted = sizes if are_fractions else sizes * np.nan
-        noise = scores.standard_errors(groups, target, sizes)
-        orders = {varied: scores.signs(means[target], pairs) for varied, pairs in scopes.items()}
-        errors = {
+        noise[target] = scores.standard_errors(groups, target, sizes)
+        orders[target] = {key: scores.signs(means[target], pairs) for key, pairs in scopes.items()}
+        errors[target] = own = {
             varied: scores.SignErrors.of(pairs[:, :2], values, gaps, counted, resamples.counts)
             for varied, pairs in (pool.pairs | {OVERALL: scopes[OVERALL][:0]}).items()
         }
-        errors[OVERALL] = reduce(operator.add, (errors[key] for key in distinct), errors[OVERALL])
-        for column, measure in enumerate(measures):
+        own[OVERALL] = reduce(operator.add, (own[key] for key in distinct), own[OVERALL])
+    rows: dict[tuple[str, str, str], tuple[Any, ...]] = {}
+    for column, measure in enumerate(measures):
+        own_orders = {key: scores.signs(means[measure], pairs) for key, pairs in scopes.items()}
+        for target in targets:
             is_defined = ~np.isnan(means[measure][:, 0] + means[target][:, 0])
             granulated: dict[str, np.ndarray] = {}
             for varied in (*pool.pairs, OVERALL):
                 if not (used := is_defined[scopes[varied][:, :2]].all(axis=1)).any():
                     continue
+                used = slice(None) if used.all() else used  # A mask would copy all the signs.
                 pairs = scopes[varied][used]
-                both = scores.signs(means[measure], pairs), orders[varied][used]
+                both = own_orders[varied][used], orders[target][varied][used]
                 if varied == OVERALL:
                     parts = [granulated[key] for key in distinct if key in granulated]
                     granulated[varied] = np.mean(parts or [np.full(1, np.nan)], axis=0)
@@ -193,11 +210,11 @@ def _compare(
                     *scores.interval(scores.tau_b(*both)),
                     *(len(members), sum(groups[index].unfit > 0 for index in members)),
                     *scores.interval(granulated[varied]),
-                    *errors[varied].summary(column),
-                    np.sqrt(np.mean(noise[members] ** 2)),
-                    scores.is_within_noise(means[target][:, 0], noise, pairs),
+                    *errors[target][varied].summary(column),
+                    np.sqrt(np.mean(noise[target][members] ** 2)),
+                    scores.is_within_noise(means[target][:, 0], noise[target], pairs),
                 )
-    for key in sorted(rows, key=lambda k: (list(scopes).index(k[0]), measures.index(k[1]))):
+    for key in sorted(rows, key=lambda key: list(scopes).index(key[0])):
         yield dict(zip(_COLUMNS, (pool.name, *key, *rows[key]), strict=True))
 
 
@@ -207,6 +224,6 @@ def _are_fractions(target: str, gaps: Sequence[np.ndarray], sizes: np.ndarray) -
         return True
     warnings.warn(
         f"{target} has values beyond ±1, so it gets no sign error. Give error rates as fractions.",
-        stacklevel=5,
+        stacklevel=6,
     )
     return False

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -21,11 +22,16 @@ class _Run:
     settings: dict[str, Any]
 
     def part(self, *sections: str) -> frozenset[tuple[str, Any]]:
-        return frozenset(
-            (key, value)
-            for key, value in self.settings.items()
-            if value is not None and key.partition(".")[0] in sections
-        )
+        return frozenset(item for section in sections for item in self.sections.get(section, ()))
+
+    @cached_property
+    def sections(self) -> dict[str, list[tuple[str, Any]]]:
+        """The settings that have a value, by the first word of their keys."""
+        found = defaultdict(list)
+        for key, value in self.settings.items():
+            if value is not None:
+                found[key.partition(".")[0]].append((key, value))
+        return found
 
     @property
     def last_attempt(self) -> Mapping[str, Any]:
@@ -52,7 +58,7 @@ def mark_networks(finished: Sequence[tuple[dict[str, Any], Record]]) -> None:
 
 def _marks(run: _Run) -> Iterator[Hashable]:
     """Keys for a run's network. Runs that share a key hold one network, on the same examples."""
-    sections = {key.partition(".")[0] for key in run.settings} - {"name", "callbacks"}
+    sections = run.sections.keys() - {"name", "callbacks"}
     if "train" in (listed(run.settings.get("stages")) or ()):
         sections -= set(_CERTIFYING)
     yield run.row["seed"], run.part(*sections)

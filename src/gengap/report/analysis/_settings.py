@@ -72,6 +72,7 @@ def _fields(section: type[pydantic.BaseModel]) -> dict[str, tuple[dict[str, Any]
     }
 
 
+@cache
 def _names(section: type[pydantic.BaseModel]) -> tuple[Any, ...]:
     name = section.model_fields.get("name")
     return get_args(name.annotation) if name else ()

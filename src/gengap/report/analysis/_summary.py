@@ -28,7 +28,16 @@ def summarize(
     Raises:
         GengapError: If a named column is missing or holds text, or the settings are unknown.
     """
-    groups = group_runs(runs, settings)
+    return summarize_groups(runs, group_runs(runs, settings), settings, measures)
+
+
+def summarize_groups(
+    runs: pd.DataFrame,
+    groups: Sequence[Group],
+    settings: Sequence[str] | None = None,
+    measures: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """`summarize`, for runs that are grouped already."""
     keys, swept = setting_columns(runs, settings), swept_settings(groups)
     metrics = [column for column in metric_columns(runs, keys, measures) if column != "unfit"]
     incidental = [column for column in runs if is_setting(column) and column not in swept]

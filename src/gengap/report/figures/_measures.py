@@ -22,11 +22,11 @@ _SCORES = {
 def illustrate_measures(
     pool: Pool, comparison: pd.DataFrame, labels: Mapping[str, str]
 ) -> Iterator[Illustration]:
-    """The figures of one pool. `comparison` has the rows of `compare_measures` for that pool."""
+    """Each measure against the gap. `comparison` has the pool's rows of `compare_measures`."""
     rows = comparison[comparison["target"] == GAP]
     if rows.empty:
         return
-    stem, order = f"measures-{pool.name.partition(':')[0]}", ranking(rows)
+    stem, order = _stem(pool), ranking(rows)
     about = rows["pool"].iloc[0]
     overall = rows[rows["varied"] == OVERALL].set_index("measure").loc[order]
     caption = f"Each measure against the {labels[GAP].lower()} ({about}). A point is a run; "
@@ -37,6 +37,16 @@ def illustrate_measures(
     # A measure that never changes has no τ, and gets no panel.
     if len(changing := overall.dropna(subset="tau")):
         yield Illustration(f"{stem}-scatter", caption, _scatter(pool, changing, labels))
+
+
+def illustrate_scores(
+    pool: Pool, comparison: pd.DataFrame, labels: Mapping[str, str]
+) -> Iterator[Illustration]:
+    """A chart for each score. It takes what `illustrate_measures` takes."""
+    rows = comparison[comparison["target"] == GAP]
+    if rows.empty:
+        return
+    stem, order, about = _stem(pool), ranking(rows), rows["pool"].iloc[0]
     rows = rows.assign(**{score: rows[score].mask(rows["within_noise"]) for score in _SCORES})
     for score, (name, _, _, best) in _SCORES.items():
         if rows[score].notna().any():
@@ -45,6 +55,10 @@ def illustrate_measures(
                 f"{best}; the tables have the intervals, and say where the gaps are only noise."
             )
             yield Illustration(f"{stem}-{score}", caption, _chart(rows, score, order, labels))
+
+
+def _stem(pool: Pool) -> str:
+    return f"measures-{pool.name.partition(':')[0]}"
 
 
 def _scatter(pool: Pool, overall: pd.DataFrame, labels: Mapping[str, str]) -> Figure:

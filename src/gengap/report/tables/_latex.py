@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from pylatexenc.latexencode import unicode_to_latex
 
@@ -53,6 +54,7 @@ def _row(cells: Sequence[str], widths: Sequence[int], columns: str) -> str:
     return "{}" * texts[0].startswith(("[", "*")) + " & ".join(texts) + r" \\"
 
 
+@lru_cache(maxsize=4096)  # Most cells of a table repeat.
 def _escaped(text: str) -> str:
     return unicode_to_latex(
         printable(" ".join(text.split())), unknown_char_policy="unihex", unknown_char_warning=False

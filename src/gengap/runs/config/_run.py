@@ -217,10 +217,12 @@ def parse_run(config: Mapping[Any, Any]) -> RunConfig:
     for (group, key), (default, earlier_default) in _CHANGED_DEFAULTS.items():
         if (earlier.get(group) or {}).get(key, earlier_default) == default:
             earlier[group] = earlier[group] | {key: earlier_default}
+    if earlier == config or run.fresh:
+        return run
     with suppress(GengapError, LookupError):
         stored = parse(RunConfig, earlier)
         release = Record.read(stored.run_dir).provenance["attempts"][0]["versions"]["gengap"]
-        if release.startswith(("0.1.", "0.2.")) and not run.fresh:
+        if release.startswith(("0.1.", "0.2.")):
             return stored
     return run
 
