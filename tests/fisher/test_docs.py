@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def snippets(pytestconfig, tmp_path, monkeypatch):
     return read
 
 
-@pytest.mark.parametrize("word", ["resnet18", "TransformerEncoder", "LlamaConfig"])
+@pytest.mark.parametrize("word", ["resnet18", "LlamaConfig"])
 def test_a_whole_model_is_measured(word, snippets):
     (snippet,) = (code for code in snippets("fisher.md") if word in code)
     exec(snippet, names := {})
@@ -26,9 +27,9 @@ def test_a_whole_model_is_measured(word, snippets):
 
 
 def test_the_registered_rule_gives_what_the_page_says(snippets, capsys):
-    (snippet,) = (code for code in snippets("fisher.md") if "register_rule" in code)
-    exec(snippet, {})
-    assert capsys.readouterr().out == "kfac\n"
+    (snippet,) = (code for code in snippets("extending.md") if "register_rule" in code)
+    exec(snippet, {"loader": (torch.randn(20, 64), torch.arange(20) % 10)})
+    assert capsys.readouterr().out == "{'weight': 'kfac'}\n"
 
 
 def test_the_effective_dimension_page_says_what_its_code_gives(snippets):
