@@ -2,8 +2,8 @@
 
     python benchmarks/fisher_errors.py --mnist DIR
 
-Three small networks are trained on MNIST at 7×7 pixels, and measured on examples that are sorted by
-class. Exits with 1 if an error holds for fewer than 9 seeds in 10.
+Four small networks are measured on MNIST at 7×7 pixels, with the examples sorted by class.
+ Exits with 1 if an error holds for fewer than 9 seeds in 10.
 """
 
 import argparse
@@ -23,6 +23,7 @@ N = 60_000
 #: `mc` makes these small models take the paths that `auto` takes for large ones.
 WAYS = {
     "accuracy": (16_000, {"accuracy": 0.01, "fisher": "mc"}, 0.01),
+    "extrapolation": (8_000, {"accuracy": 0.02, "fisher": "mc"}, 0.02),
     "mc": (500, {"fisher": "mc"}, 0.02),
     "full": (300, {"curvature": "full", "fisher": "mc", "accuracy": 0.1}, 0.1),
 }
@@ -30,6 +31,12 @@ WAYS = {
 
 def perceptron() -> nn.Module:
     return nn.Sequential(nn.Flatten(), nn.Linear(49, 24), nn.ReLU(), nn.Linear(24, 10))
+
+
+def wide_perceptron() -> nn.Module:
+    """It stays untrained. Its error is then mostly bias, so that `accuracy` often extrapolates."""
+    hidden = nn.Linear(49, 384), nn.ReLU(), nn.Linear(384, 384), nn.ReLU()
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(384, 10))
 
 
 def convnet() -> nn.Module:
@@ -81,11 +88,12 @@ def main() -> int:
     args = parser.parse_args()
     mnist = load_data("mnist", args.mnist).train
     inputs, held = F.avg_pool2d(mnist.inputs, 4)[:, 0], []
-    for build in (perceptron, convnet, transformer):
+    for build in (perceptron, convnet, transformer, wide_perceptron):
         torch.manual_seed(0)
-        model = trained(build(), inputs, mnist.targets)
+        model = build() if build is wide_perceptron else trained(build(), inputs, mnist.targets)
         print(f"{build.__name__}, d = {sum(x.numel() for x in model.parameters()):,}", flush=True)
-        held += [report(model, inputs, mnist.targets, way, args.seeds) for way in args.only]
+        ways = [x for x in args.only if (x == "extrapolation") == (build is wide_perceptron)]
+        held += [report(model, inputs, mnist.targets, way, args.seeds) for way in ways]
     return 0 if all(held) else 1
 
 

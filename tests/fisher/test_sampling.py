@@ -12,7 +12,7 @@ from gengap import (
     kronecker_factors,
     local_effective_dimension,
 )
-from gengap.fisher import _examples
+from gengap.fisher import _examples, _sampling
 from tests.fisher import reference
 from tests.fisher.builders import Custom, labelled, mlp
 
@@ -133,6 +133,21 @@ def test_accuracy_reads_a_random_part_of_sorted_data(serve):
     assert result.spectrum.num_examples <= 2000
     assert getattr(getattr(served, "dataset", served), "reads", 0) <= 2100
     assert 0 < result.uncertainty < 0.02 * result.value
+
+
+def test_a_wide_layers_bias_is_extrapolated_away(tmp_path, monkeypatch):
+    # On so small a layer the plain rule would stop just as soon.
+    monkeypatch.setattr(_sampling, "_excess", lambda *_: 2)
+    model, data = mlp(200, 200, 3), labelled(12_000, 200, dtype=torch.float32)
+    exact = dimension(model, data).value
+    factors = kronecker_factors(model, data, "exact", accuracy=0.02, evaluated_at=[(N, 1)])
+    factors.spectrum().save(tmp_path / "spectrum")
+    spectrum = Spectrum.load(tmp_path / "spectrum")
+    read = spectrum.num_examples
+    shortfall = exact - dimension(model, (data[0][:read], data[1][:read])).value
+    error = abs(spectrum.effective_dimension(N) - exact)
+    assert read <= 3000
+    assert error < min(shortfall / 3, 2 * spectrum.uncertainty(N))
 
 
 def test_an_accuracy_out_of_reach_reads_everything_once():

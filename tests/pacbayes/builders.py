@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 from torch import nn
 
 from gengap.pacbayes import FIXED, Schedule
+from tests.bounds.reference import invert_kl
 
 
 def blobs(n, seed=0):
@@ -43,6 +44,12 @@ def betting_oracle(losses, cost, flips=0):
         return brentq(excess, 0, 1) if excess(1) > 0 else 1
 
     return min(limit(1 / (1 + np.exp(-step / 2))) for step in range(-9, 11))
+
+
+def holdout_oracle(losses, delta=0.05):
+    """The better of the betting bound and the kl inversion, each at half of `delta`."""
+    cost = np.log(2 / delta)
+    return min(betting_oracle(losses, cost), invert_kl(float(np.mean(losses)), cost / len(losses)))
 
 
 def network():

@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 import gengap
 from gengap import GengapError, bounds, certify_holdout, losses
-from tests.pacbayes.builders import QUICK, betting_oracle, blobs, line, texts
+from tests.pacbayes.builders import QUICK, blobs, holdout_oracle, line, texts
 
 INPUTS, TARGETS = DATA = blobs(500)
 
@@ -143,9 +142,9 @@ def test_a_group_is_one_example_overall_and_in_each_class():
     rows = pd.DataFrame({"wrong": INPUTS[:, :3].argmax(1) != TARGETS, "y": TARGETS, "id": groups})
     means = rows.groupby("id")["wrong"].mean()
     assert (result.n, result.empirical_risk) == (len(means), pytest.approx(means.mean()))
-    assert result.error_bound == pytest.approx(betting_oracle(means, math.log(20)))
+    assert result.error_bound == pytest.approx(holdout_oracle(means))
     for number, part in rows.groupby("y"):
-        expected = betting_oracle(part.groupby("id")["wrong"].mean(), math.log(60))
+        expected = holdout_oracle(part.groupby("id")["wrong"].mean().to_numpy(), 0.05 / 3)
         assert result.class_bounds[number] == pytest.approx(expected)
 
 
@@ -174,7 +173,7 @@ def test_a_loss_is_bounded_in_its_own_units(loss, by_hand):
     (inputs, targets), model = line(400), nn.Linear(3, 1)
     values = by_hand((model(inputs)[:, 0] - targets).detach().numpy())
     result = certify_holdout(model, (inputs, targets), loss=loss)
-    expected = loss.cap * betting_oracle(values / loss.cap, math.log(20))
+    expected = loss.cap * holdout_oracle(values / loss.cap)
     assert result.error_bound == pytest.approx(expected, rel=1e-5)
     assert result.empirical_risk == pytest.approx(values.mean(), rel=1e-5)
     constant = min(by_hand(c - targets.numpy()).mean() for c in np.linspace(-5, 5, 2001))

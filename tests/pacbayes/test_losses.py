@@ -12,7 +12,16 @@ from torch import nn
 import gengap
 from gengap import GengapError, losses
 from gengap.pacbayes import RefutedError
-from tests.pacbayes.builders import KINDS, adam, betting_oracle, blobs, line, network, texts
+from tests.pacbayes.builders import (
+    KINDS,
+    adam,
+    betting_oracle,
+    blobs,
+    holdout_oracle,
+    line,
+    network,
+    texts,
+)
 
 DRAWN = replace(KINDS["drawn"], k=None, subspace=adam(3), learn_scales=False, candidates=2)
 COSTS = torch.tensor([[0.0, 1, 1], [4, 0, 1], [1, 1, 0]])
@@ -41,7 +50,7 @@ CASES = {
         losses.Absolute(cap=30, mean=50, std=10),
         regressor,
         lambda n, seed: (line(n, seed)[0], 50 + 10 * line(n, seed)[1]),
-        lambda out, y: (50 + 10 * out[:, 0] - y).abs().clamp(max=30),
+        lambda out, y: (out[:, 0] - y).abs().clamp(max=30),
     ),
     "squared": (
         losses.Squared(cap=0.5),
@@ -124,10 +133,10 @@ def test_every_token_of_a_group_weighs_the_same():
     with torch.no_grad():  # Each row now holds both pieces of a text.
         bits = text_bits(model(inputs).reshape(100, -1, 6), targets.reshape(100, -1)).numpy()
     limit = drawn.loss.limit
-    for found, cost, flips in [(drawn, cost_of(drawn), 1), (held_out, math.log(20), 0)]:
-        expected = limit * betting_oracle(bits / limit, cost, flips)
+    shares = betting_oracle(bits / limit, cost_of(drawn), flips=1), holdout_oracle(bits / limit)
+    for found, share in zip((drawn, held_out), shares, strict=True):
         assert found.empirical_risk == pytest.approx(bits.mean(), rel=1e-5)
-        assert found.error_bound == pytest.approx(expected, rel=1e-5)
+        assert found.error_bound == pytest.approx(limit * share, rel=1e-5)
         assert "as a mean over groups" in str(found)
 
 

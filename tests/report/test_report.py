@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from gengap import GengapError, bounds, certify_holdout, losses
 from gengap.report import load_runs, summarize
@@ -182,6 +183,20 @@ def test_the_intrinsic_dimension(tmp_path):
     assert "Intrinsic dimension of study: 300" in report(tmp_path)  # 0.9 × 0.98 = 0.882
 
 
+def test_the_bounds_of_the_classes_pay_for_the_best_of_n_too(tmp_path):
+    targets = torch.arange(400) % 2
+    scores = torch.eye(2)[targets.where(torch.arange(400) >= 20, 0)] + torch.rand(400, 2) / 2
+    terms = certify_holdout(torch.nn.Identity(), (scores, targets), per_class=True).to_record()
+    write_run(tmp_path, {"stages": ["train", "holdout"]}, certificate=terms)
+    write_run(tmp_path, {"stages": ["train"]}, seed=1)
+    report(tmp_path)
+    cells = Page(tmp_path).texts
+    *_, count, own, paid = cells[cells.index("run-0000: class 1") :][:9]
+    assert count == "2"
+    for text, delta in ((own, 0.05 / 2), (paid, 0.05 / 4)):
+        assert 0 <= float(text) - stats.beta.isf(delta, 11, 190) < 1e-4
+
+
 def test_the_best_hold_out_certificate_of_each_loss_pays_for_its_rivals(tmp_path):
     inputs, noise = torch.randn(2, 200, 1, generator=torch.Generator().manual_seed(0))
     model, stages = torch.nn.Identity(), {"stages": ["train", "holdout"]}
@@ -197,7 +212,7 @@ def test_the_best_hold_out_certificate_of_each_loss_pays_for_its_rivals(tmp_path
     _, proof, loss, _, _, _, count, _, paid = cells[cells.index("run-0001") :][:9]
     assert (proof, loss, count) == ("hold-out", "mean absolute error, cap 2", "4")
     shares = (0.2 * noise.abs().flatten() / 2).numpy()
-    assert 0 <= float(paid) - 2 * bounds.betting(shares, 0, 0.05 / 4) < 2e-4
+    assert 0 <= float(paid) - 2 * bounds.betting(shares, 0, 0.05 / 4 / 2) < 2e-4
     assert "run-0002" in cells
 
 

@@ -14,7 +14,7 @@ from gengap import GengapError, load_run
 from gengap.data import load_data, load_table
 from gengap.runs.certificates import verify_run
 from tests.commands import TINY, record
-from tests.pacbayes.builders import betting_oracle
+from tests.pacbayes.builders import holdout_oracle
 from tests.test_manual import ROOT, blocks
 
 HOLDOUT = ("stages=[train,holdout]", "callbacks=none", "plots=false", "trainer.max_epochs=2")
@@ -75,7 +75,7 @@ def test_a_regression_with_groups_is_bounded_in_the_targets_units(gengap, tmp_pa
     means = pd.Series(errors[:, 0]).groupby(test.groups).mean()
     certificate = verify_run(folder, str(tmp_path / "rows.csv")).certified.certificate
     assert certificate.n == 40
-    expected = 4e4 * betting_oracle(means / 4e4, math.log(20))
+    expected = 4e4 * holdout_oracle(means / 4e4)
     assert certificate.error_bound == pytest.approx(expected, rel=1e-4)
 
 

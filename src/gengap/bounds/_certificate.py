@@ -66,7 +66,8 @@ def describe_certificate(certificate: Terms) -> str:
         lines.append(
             "The bound is poor because the network did not fit: its training loss, "
             f"{shown(certificate['empirical_risk'])}, is little better than a constant's. Raise "
-            "the budget, scale the inputs to about 1, or try a smaller network or more examples."
+            "the budget, scale numeric inputs to about 1, or try a smaller network. With few "
+            "examples, train as usual and certify on a hold-out set instead."
         )
     if assumptions := certificate.get("assumptions"):
         lines += ["It assumes:", *(f"- {assumption}" for assumption in assumptions)]

@@ -1,11 +1,12 @@
 """From the counts on a hold-out set to their bounds, and to the sentences that state them."""
 
+import math
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 from gengap.bounds._betting import best_bet
-from gengap.bounds._inequalities import occam
+from gengap.bounds._inequalities import kl_inverse, occam
 from gengap.bounds._numbers import round_up, shown
 from gengap.bounds._void import loss_limit
 
@@ -71,5 +72,9 @@ def _bound(certificate: Mapping[str, Any], counts: Mapping[str, Any], rivals: in
     if not counts["n"]:
         return limit
     if counts["mean_logs"]:
-        return limit * best_bet(counts["mean_logs"], 0, counts["n"], delta)[0]
+        # Losses that are nearly all 0 or 1 gain nothing from the bets, and still pay for their
+        # grid. So half of δ goes to Hoeffding's kl inversion, which has no grid.
+        n = counts["n"]
+        inverted = kl_inverse(counts["errors"] / n, math.log(2 / delta) / n)
+        return limit * min(inverted, best_bet(counts["mean_logs"], 0, n, delta / 2)[0])
     return occam(counts["errors"], counts["n"], 0, delta)

@@ -89,8 +89,9 @@ def _task_rows(record: Record) -> Iterator[tuple[str, str, str]]:
     names = (record.data or {}).get("classes", ())
     errors = zip(record.class_errors.get("test", ()), names, strict=False)
     known = [(error, name) for error, name in errors if error]
+    note = "among the highest" if len(known) > _WORST_CLASSES else ""
     for error, name in sorted(known, key=lambda pair: -pair[0])[:_WORST_CLASSES]:
-        yield f"Test error on {name}", main.format(error), "among the highest"
+        yield f"Test error on {name}", main.format(error), note
 
 
 def _grid_table(rows: list[dict[str, Any]]) -> Table:

@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 
 from gengap.bounds import kappa
+from gengap.fisher._extrapolation import Extrapolation
 from gengap.fisher._measurement import Measurement
+from gengap.fisher._options import Options
 from gengap.fisher._spectrum import Spectrum
-from gengap.fisher._uncertainty import LEAST_STAGES, Stage, sampling_error
+from gengap.fisher._uncertainty import LEAST_STAGES, SIZES_FOR_ERRORS, Stage, sampling_error
 from gengap.fisher.kfac import KroneckerFactors
 
 # The relative errors that `auto` and `mc` allow themselves without an `accuracy`.
@@ -111,8 +113,30 @@ def _read_until_settled(measurement: Measurement) -> KroneckerFactors:
             if _excess(measurement, [*stages, stage], target, size) <= 1:
                 measurement.examples.chosen = order[:done]
                 return measurement.factors().described(data_size=size, _stages=tuple(stages))
+            # A screen gives the two factors unlike numbers of examples.
+            if not screens and (found := _extrapolated(measurement, [*stages, stage], size)):
+                return found
         stages.append(stage)
     return measurement.factors().described(_stages=tuple(stages))
+
+
+def _extrapolated(
+    measurement: Measurement, stages: Sequence[Stage], size: int
+) -> KroneckerFactors | None:
+    """The factors with the spectrum that all examples would give, if that is within `accuracy`."""
+    options = measurement.options
+    if options.curvature != "kfac" or options.dense or options.draws is not None:
+        return None
+    if not (found := Extrapolation.of(stages, size, measurement.tally())):
+        return None
+    resolutions = _resolutions(options, size)
+    if any(2 * (found.errors(r).uncertainty or 0) > _tolerated(options) for r in resolutions):
+        return None
+    resolutions += [kappa(n, 1) for n in SIZES_FOR_ERRORS]
+    errors = tuple(map(found.errors, sorted(set(resolutions))))
+    return measurement.factors().described(
+        data_size=size, _blocks=found.limit.blocks, _errors=errors
+    )
 
 
 def _screening_pays(measurement: Measurement) -> bool:
@@ -157,13 +181,23 @@ def _draw_until_settled(measurement: Measurement, factors: KroneckerFactors) -> 
 
 def _excess(measurement: Measurement, series: Sequence[Stage], target: float, size: int) -> float:
     """How many times the tolerated error the last stage may still be off, at the worst κ."""
-    options = measurement.options
-    resolutions = [kappa(n or size, gamma) for n, gamma in options.evaluated_at or ()]
-    if options.sampling_accuracy is None:
-        resolutions += _RESOLUTIONS
-    tolerated = options.sampling_accuracy or _TOLERATED[options.fisher]
-    worst = 0.0
-    for resolution in resolutions or [kappa(max(size, 160), 1)]:
+    worst, tolerated = 0.0, _tolerated(measurement.options)
+    for resolution in _resolutions(measurement.options, size):
         error = sampling_error(series, resolution, target)
         worst = max(worst, math.inf if error is None else error.relative_limit / tolerated)
     return worst
+
+
+def _tolerated(options: Options) -> float:
+    if options.sampling_accuracy is None:
+        return _TOLERATED[options.fisher]
+    # K-FAC's stages decide for EKFAC too, whose second pass adds errors of its own.
+    return options.sampling_accuracy / (2 if options.curvature == "ekfac" else 1)
+
+
+def _resolutions(options: Options, size: int) -> list[float]:
+    """The κ at which the tolerated error must hold, for data of this `size`."""
+    resolutions = [kappa(n or size, gamma) for n, gamma in options.evaluated_at or ()]
+    if options.sampling_accuracy is None:
+        resolutions += _RESOLUTIONS
+    return resolutions or [kappa(max(size, 160), 1)]

@@ -18,6 +18,8 @@ from gengap.fisher._blocks import BlockKind, BlockSpectrum, log_determinant
 
 #: A trend has two unknowns, so it fits the two steps between three stages even if they are noise.
 LEAST_STAGES = 4
+#: A spectrum that keeps no stages keeps its errors at the κ of these n.
+SIZES_FOR_ERRORS = tuple(10**power for power in range(2, 11))
 # Earlier stages are noisier than in proportion, as they may lack the rare heavy examples.
 _MOST_STAGES = 5
 # A stage is near the last if it has this share of its effective dimension.

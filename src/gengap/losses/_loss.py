@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gengap._errors import GengapError
 
@@ -91,6 +91,10 @@ class Loss(ABC):
     def predict(self, logits: Tensor) -> Tensor:
         """The prediction that the loss judges."""
         return logits
+
+    def predictor(self, network: nn.Module) -> nn.Module:
+        """`network`, with any scaling of its outputs that the loss applies."""
+        return network
 
     def batches(self, targets: Tensor, size: int) -> Sequence[Tensor]:
         """Indices that take each example once, at most `size` at a time."""

@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gengap._errors import GengapError
 from gengap._logits import logits_in
 from gengap.losses._loss import Loss, LossTerms, Options, check_cap, softly_capped, typical_values
+from gengap.tasks import Regression
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ class Residual(Loss):
         # In float32, a large mean would round the network's part away.
         logits = logits.double()
         return logits * logits.new_tensor(self.std) + logits.new_tensor(self.mean)
+
+    def predictor(self, network: nn.Module) -> nn.Module:
+        mean, std = np.broadcast_arrays(np.ravel(self.mean), np.ravel(self.std))
+        is_scaled = bool(mean.any() or (std != 1).any())
+        return Regression(mean.tolist(), std.tolist(), scale=is_scaled).predictor(network)
 
     def best_constant(self, targets: Tensor, weights: Tensor, width: int) -> float:
         losses = [weights @ self._capped(c, targets) for c in typical_values(targets, weights)]

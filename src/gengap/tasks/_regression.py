@@ -77,10 +77,16 @@ class Regression(Task):
 class _InTargetUnits(nn.Module):
     """A network that was trained on scaled targets, with that scaling undone."""
 
+    mean: Tensor
+    std: Tensor
+
     def __init__(self, network: nn.Module, task: Regression) -> None:
         super().__init__()
         self.network, self._task = network, task
+        # As buffers they are exported with the weights. Some devices have no float64.
+        self.register_buffer("mean", torch.tensor(task.mean))
+        self.register_buffer("std", torch.tensor(task.std))
 
     def forward(self, inputs: Tensor) -> Tensor:
         scaled = self._task.logits(self.network(inputs), len(inputs))
-        return scaled * scaled.new_tensor(self._task.std) + scaled.new_tensor(self._task.mean)
+        return scaled * self.std.to(scaled) + self.mean.to(scaled)

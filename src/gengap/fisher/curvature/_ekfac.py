@@ -16,7 +16,7 @@ from gengap.bounds import kappa
 from gengap.fisher._blocks import BlockKind, BlockSpectrum
 from gengap.fisher._measurement import Measurement
 from gengap.fisher._spectrum import Spectrum
-from gengap.fisher._uncertainty import Errors
+from gengap.fisher._uncertainty import SIZES_FOR_ERRORS, Errors
 from gengap.fisher.backends.native import BlockGradients, Gradients
 from gengap.fisher.kfac import Factor, KroneckerFactors
 
@@ -26,7 +26,6 @@ _SHORTFALL_PER_DIRECTION = 2
 _LEAST_DIRECTIONS = 800
 # Scaling the Fisher by 1% moves its log-determinant by about this many percent, or by less.
 _SENSITIVITY = 1 / 3
-_SIZES_FOR_ERRORS = [10**power for power in range(2, 11)]
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ def ekfac_spectrum(measurement: Measurement, factors: KroneckerFactors) -> Spect
     if ekfac.tally.sampled_batches or measurement.examples.chosen is not None:
         own_error = _SHORTFALL_PER_DIRECTION / ekfac.tally.directions + ekfac.error_of_trace
     kfac = measurement.ranks.on_first(factors.spectrum)
-    errors = tuple(_errors_of(kfac, n, own_error) for n in _SIZES_FOR_ERRORS) if kfac.trace else ()
+    errors = tuple(_errors_of(kfac, n, own_error) for n in SIZES_FOR_ERRORS) if kfac.trace else ()
     return replace(kfac, _blocks=blocks, curvature="ekfac", _stages=(), _errors=errors)
 
 

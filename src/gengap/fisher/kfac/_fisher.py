@@ -27,7 +27,8 @@ class KroneckerFactors:
     """A model's K-FAC Fisher. `blocks` follow the order of its measured parameters."""
 
     blocks: tuple[Block, ...]
-    #: How the Fisher was measured: a spectrum that still lacks its eigenvalues.
+    #: How the Fisher was measured: a spectrum that lacks its eigenvalues, unless they are
+    #: extrapolated.
     about: Spectrum = field(repr=False)
 
     @classmethod
@@ -62,8 +63,11 @@ class KroneckerFactors:
         """The eigenvalues, from those of the factors.
 
         Returns:
-            What `fisher_spectrum` returns for the same arguments.
+            What `fisher_spectrum` returns for the same arguments. With an `accuracy`, these may be
+            extrapolated from the examples that the factors hold to all.
         """
+        if self.about.blocks:
+            return self.about
         with progress_bar("Eigenvalues", sum(block.size for block in self.blocks)) as advance:
             return replace(self.about, _blocks=_spectra(self.blocks, advance))
 

@@ -17,6 +17,8 @@ from gengap.fisher import Spectrum, check_count, fisher_spectrum, likelihood_nam
 from gengap.fisher.model import num_inputs, select_parameters, unwrap
 from gengap.measures.effective_dimension._region import check_comparable, integrate, sample_spectra
 
+_NOTABLE_DRIFT = 0.01
+
 
 @dataclass(frozen=True)
 class LocalDimension(ShownAsText):
@@ -47,6 +49,8 @@ class LocalDimension(ShownAsText):
     def __str__(self) -> str:
         error = f" ± {self.uncertainty:.2g}" if self.uncertainty else ""
         where = f", over {self.samples} points within ε = {self.epsilon:.3g}" * bool(self.samples)
+        if abs(self.drift or 0) >= _NOTABLE_DRIFT * self.value:
+            where += f"; the second half of the examples moved it by {self.drift:+,.1f}"
         return (
             f"Local effective dimension: {self.value:,.1f}{error} of "
             f"{self.spectrum.num_parameters:,} parameters (ED / d = {self.normalized:.4g}), at "

@@ -1,7 +1,7 @@
 """The approximate leave-one-out error of a trained network, and each example's part in it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,8 @@ class LeaveOneOut:
             absolute error of a regression.
         metrics: The estimates of all the task's metrics, by name.
         errors: Each example's first metric, had it been left out of training.
-        losses: Each example's loss, had it been left out. The highest point to wrong labels.
+        losses: Each example's loss, had it been left out: the cross-entropy, or half the squared
+            error. The highest point to wrong labels.
         training_losses: Each example's present loss. One far below its `losses` is memorised.
         precision: The δ that was given, or estimated.
         effective_parameters: Σ λ/(λ + δ), over the eigenvalues λ of the summed Fisher.
@@ -45,9 +46,9 @@ class LeaveOneOut:
 
     error: float
     metrics: dict[str, float]
-    errors: np.ndarray
-    losses: np.ndarray
-    training_losses: np.ndarray
+    errors: np.ndarray = field(repr=False)
+    losses: np.ndarray = field(repr=False)
+    training_losses: np.ndarray = field(repr=False)
     precision: float
     effective_parameters: float
 

@@ -81,9 +81,10 @@ class Certified(ShownAsText):
         Returns:
             A new copy in eval mode. A stochastic classifier (`maurer`, `catoni`) is no single
             network, so there it is the one at the posterior's mean, which is not certified.
+            If the loss has a `mean` or `std`, the module applies them to its `network`.
         """
         with in_float32():
-            return self.classifier.network()
+            return self.classifier.subspace.loss.predictor(self.classifier.network())
 
     def save(self, folder: str | Path) -> None:
         """Write all that `gengap.verify` needs, apart from the factory and the data.

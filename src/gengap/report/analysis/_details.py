@@ -5,7 +5,13 @@ from typing import Any, Self
 
 import pydantic
 
-from gengap.bounds import bound_family, certificate_warnings, certified_error, round_up
+from gengap.bounds import (
+    bound_family,
+    certificate_warnings,
+    certified_error,
+    class_bounds,
+    round_up,
+)
 from gengap.runs.store import Record
 
 
@@ -40,6 +46,8 @@ class StoredCertificate:
     @classmethod
     def of(cls, terms: dict[str, Any]) -> Self:
         round_up(certified_error(terms))  # Damaged terms raise here, and not in a table.
+        if terms.get("class_bounds"):
+            dict(zip(terms["class_names"], map(round_up, class_bounds(terms)), strict=True))
         loss, holdout = terms.get("loss"), terms.get("holdout_bound")
         of_groups = ", over groups" if terms.get("grouped") else ""
         kind = {

@@ -1,11 +1,12 @@
 """The void certificates, and the best of the others."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
-from gengap.bounds import certified_error, round_up
+from gengap.bounds import certified_error, class_bounds, round_up
 from gengap.report.analysis import Details
 from gengap.report.tables._table import Table
 
@@ -47,6 +48,7 @@ def best_certificates(runs: pd.DataFrame, details: Mapping[str, Details]) -> Tab
             best = min(paid, key=paid.__getitem__)
             bounds = round_up(certified_error(valid[best].terms)), round_up(paid[best])
             rows.append([best, *kind, str(count), *bounds, valid[best].holdout])
+            rows += _class_rows(best, valid[best].terms, kind, count)
     return Table(
         "Best certificates",
         "Picking the best of N divides δ by N: quote the bound “as the best of N”. Certificates of "
@@ -55,3 +57,16 @@ def best_certificates(runs: pd.DataFrame, details: Mapping[str, Details]) -> Tab
         rows,
         text_columns=len(headings),
     )
+
+
+def _class_rows(
+    run: str, terms: Mapping[str, Any], kind: Sequence[str], count: int
+) -> list[list[str]]:
+    """The bounds for each class, which a hold-out certificate may have."""
+    if not terms.get("class_bounds"):
+        return []
+    bounds = class_bounds(terms), class_bounds(terms, count)
+    return [
+        [f"{run}: {name}", *kind, str(count), round_up(own), round_up(paid), "–"]
+        for name, own, paid in zip(terms["class_names"], *bounds, strict=True)
+    ]
