@@ -12,7 +12,7 @@ from gengap import (
     kronecker_factors,
     local_effective_dimension,
 )
-from gengap.fisher import _examples, _sampling
+from gengap.fisher import _examples, _extrapolation, _sampling
 from tests.fisher import reference
 from tests.fisher.builders import Custom, labelled, mlp
 
@@ -136,7 +136,8 @@ def test_accuracy_reads_a_random_part_of_sorted_data(serve):
 
 
 def test_a_wide_layers_bias_is_extrapolated_away(tmp_path, monkeypatch):
-    # On so small a layer the plain rule would stop just as soon.
+    # So small a layer follows the law less closely, and the plain rule would stop just as soon.
+    monkeypatch.setattr(_extrapolation, "_LARGEST_MISS", 1 / 4)
     monkeypatch.setattr(_sampling, "_excess", lambda *_: 2)
     model, data = mlp(200, 200, 3), labelled(12_000, 200, dtype=torch.float32)
     exact = dimension(model, data).value
