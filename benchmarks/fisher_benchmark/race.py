@@ -35,7 +35,8 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 def ours(case: Case, **options) -> tuple[Entry, Spectrum]:
     """From the model to the effective dimension, with default settings unless others are given."""
 
-    options = {"fisher": case.fisher} | options
+    # The peers sample one direction for each example.
+    options = {"fisher": case.fisher, "draws": 1 if case.fisher == "mc" else None} | options
 
     def measure() -> tuple[float, Spectrum]:
         spectrum = fisher_spectrum(case.model, (case.inputs, case.targets), **options)
