@@ -10,7 +10,6 @@ result goes into RESULTS.json at once, so repeating the command goes on where it
 import json
 import sys
 import time
-import warnings
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -97,7 +96,6 @@ NETWORKS = {"mlp": mlp, "convnet": convnet, "resnet": ResNet, "vit": ViT, "recur
 
 def main(root: str, file: Path, names: list[str]) -> None:
     torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "There is a performance drop")
     train = load_data("mnist", root).train.take(np.arange(EXAMPLES))
     data = nn.functional.avg_pool2d(train.inputs, 2), train.targets
     results = json.loads(file.read_text()) if file.exists() else {}

@@ -14,6 +14,7 @@ from gengap.cli._command import short_path
 from gengap.runs.store import Record, explaining_damage
 
 _WORST_CLASSES = 3
+_MEANINGS = {"leave_one_out_error": "the test error, as estimated from the training set"}
 _ROWS = (
     ("num_parameters", "Parameters, d", ",", "weights in the network"),
     ("measured_parameters", "Measured parameters", ",", "the d of ED / d; others are left out"),
@@ -53,7 +54,7 @@ def _show(record: Record, run_dir: Path) -> None:
             table.add_row(label, format(value, spec), meaning)
     for key, measure in record.measures.items():
         value = "none" if "reason" in measure else f"{record.metrics[key]:.4g}"
-        meaning = measure.get("reason", "meant to rise with the gap")
+        meaning = measure.get("reason", _MEANINGS.get(key, "meant to rise with the gap"))
         table.add_row(*map(printable, (measure["label"], value, meaning)))
     console.print(table)
     if len(midpoints) > 1:

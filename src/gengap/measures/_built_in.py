@@ -103,9 +103,9 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., float]]] = {
         lambda magnitude_sigma, n: 1 / (magnitude_sigma * math.sqrt(n)),
     ),
     "path_norm_over_margin": ("Path norm over margin", _path_norm_over_margin),
+    "leave_one_out_error": ("Leave-one-out error", _leave_one_out_error),
 }
 _ON_REQUEST: dict[str, tuple[str, Callable[..., float]]] = {
-    "leave_one_out_error": ("Leave-one-out error", _leave_one_out_error),
     "dbi_mixup": ("Davies-Bouldin index × mixup error", dbi_mixup),
     "hessian_top_eigenvalue": ("Hessian's top eigenvalue", _curvature.hessian_top_eigenvalue),
     "hessian_trace": ("Hessian's trace", _curvature.hessian_trace),

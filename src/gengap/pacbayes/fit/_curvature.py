@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gengap.pacbayes.proof import Subspace
 
@@ -57,4 +58,6 @@ def _gradients(subspace: Subspace, x: Tensor, slopes: Tensor, v: Tensor, scales:
     def linearised_loss(v: Tensor, example: Tensor, slope: Tensor) -> Tensor:
         return subspace.example_scores(example, subspace.weights(v, scales)).flatten() @ slope
 
-    return subspace.map_examples(partial(torch.func.grad(linearised_loss), v), x, slopes)
+    # The fused attention kernels cannot be vectorised, and torch would warn as it loops over them.
+    with sdpa_kernel(SDPBackend.MATH):
+        return subspace.map_examples(partial(torch.func.grad(linearised_loss), v), x, slopes)
