@@ -124,6 +124,14 @@ def test_a_group_counts_once_and_is_never_split(prior_fraction, tmp_path):
         gengap.verify(tmp_path, network, data, groups=np.arange(600) // 2)
 
 
+def test_the_network_keeps_the_digits_of_targets_far_from_zero():
+    inputs, targets = line(600, 0)
+    data, loss = (inputs, 1.7e9 + 10 * targets.double()), losses.Absolute(100, mean=1.7e9, std=10)
+    certified = gengap.certify(regressor, data, DRAWN, loss=loss)
+    errors = (certified.network()(inputs)[:, 0] - data[1]).abs().clamp(max=100)
+    assert errors.mean().item() == pytest.approx(certified.certificate.empirical_risk, rel=1e-4)
+
+
 def test_every_token_of_a_group_weighs_the_same():
     (inputs, targets), groups = texts(200), torch.arange(200) // 2
     options = {"loss": losses.TokenBits(0.1), "groups": groups, "independent_repeats": True}

@@ -73,8 +73,10 @@ def test_a_regression_with_groups_is_bounded_in_the_targets_units(gengap, tmp_pa
     with torch.no_grad():
         errors = (load_run(folder).model(test.inputs) - test.targets).abs().clamp(max=4e4)
     means = pd.Series(errors[:, 0]).groupby(test.groups).mean()
-    certificate = verify_run(folder, str(tmp_path / "rows.csv")).certified.certificate
+    certified = verify_run(folder, str(tmp_path / "rows.csv")).certified
+    certificate = certified.certificate
     assert certificate.n == 40
+    assert torch.equal(certified.network()(test.inputs), load_run(folder).model(test.inputs))
     expected = 4e4 * holdout_oracle(means / 4e4)
     assert certificate.error_bound == pytest.approx(expected, rel=1e-4)
 
@@ -129,6 +131,12 @@ def test_a_test_set_that_had_a_say_is_refused(gengap, tmp_path):
     weights = origin("by_rows", *prices)
     assert "may have trained on" in gengap.fails(*HOLDOUT, *prices, "data.group=shop", weights)
     assert "The start weights owe nothing" in gengap(*HOLDOUT, *prices, weights)
+    (tmp_path / "both").mkdir()
+    header, *rows = (tmp_path / "rows.csv").read_text().splitlines(keepends=True)
+    for name, part in (("train", rows[100:]), ("test", rows[:100])):
+        (tmp_path / f"both/{name}.csv").write_text("".join([header, *part]))
+    weights = origin("by_folder", *prices, "data.root=both")
+    assert "have trained on" in gengap.fails(*HOLDOUT, *prices, "data.root=both/train.csv", weights)
 
     (tmp_path / "peek.py").write_text(
         "import pytorch_lightning as pl\n"

@@ -257,3 +257,17 @@ def test_a_pretrained_language_model_is_fine_tuned_with_its_own_tokenizer(gengap
 )
 def test_settings_that_do_not_suit_the_task_are_refused(gengap, words, remedy):
     assert remedy in " ".join(gengap.fails(*words).split())
+
+
+def test_the_test_set_has_no_say_in_the_length_that_a_language_model_reads():
+    from gengap.data import DataSplits, Examples, tokenized
+    from gengap.models import BYTES
+
+    def texts(*lengths):
+        inputs = (torch.arange(20) < torch.tensor(lengths)[:, None]).to(torch.uint8) * ord("a")
+        return Examples(inputs, torch.zeros(len(lengths), dtype=torch.long))
+
+    splits = tokenized(DataSplits(texts(3, 5), texts(2, 15), classes=()), BYTES, context=512)
+    assert splits.train.inputs.shape == (2, 6)
+    assert splits.test.groups.tolist() == [0, 1, 1, 1]
+    assert (splits.test.targets >= 0).sum() == 3 + 16

@@ -18,7 +18,8 @@ def tokenized(texts: DataSplits, tokenizer: Tokenizer, context: int) -> DataSpli
         texts: Rows of UTF-8 bytes that are padded with zeros, as `load_text` gives them.
         tokenizer: The model's tokenizer.
         context: The most tokens in one example. A longer text becomes several examples, which all
-            stay in its split and form one group.
+            stay in its split and form one group. So does a test text that is longer than every
+            training example.
 
     Returns:
         Inputs and targets of shape (examples, positions), filled up on the right.
@@ -27,8 +28,10 @@ def tokenized(texts: DataSplits, tokenizer: Tokenizer, context: int) -> DataSpli
         GengapError: If they would not fit in memory.
     """
     context = min(context, tokenizer.context or context)
-    pieces = [_pieces(split, tokenizer, context) for split in (texts.train, texts.test)]
-    width = max(len(tokens) - 1 for split in pieces for _, tokens in split)
+    pieces = [_pieces(texts.train, tokenizer, context)]
+    # The width sizes the network, so the test set must have no say in it.
+    width = max(len(tokens) - 1 for _, tokens in pieces[0])
+    pieces.append(_pieces(texts.test, tokenizer, width))
     require_memory(
         16 * width * sum(map(len, pieces)),
         "Holding the tokens",

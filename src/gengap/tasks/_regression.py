@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gengap.tasks._task import Metric, Task
+
+_MOST_DEVIATIONS_IN_FLOAT32 = 100
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,12 @@ class _InTargetUnits(nn.Module):
     def __init__(self, network: nn.Module, task: Regression) -> None:
         super().__init__()
         self.network, self._task = network, task
-        # As buffers they are exported with the weights. Some devices have no float64.
-        self.register_buffer("mean", torch.tensor(task.mean))
-        self.register_buffer("std", torch.tensor(task.std))
+        # Beside a mean such as a timestamp's, float32 would round the network's part away.
+        is_far = (np.abs(task.mean) > _MOST_DEVIATIONS_IN_FLOAT32 * np.array(task.std)).any()
+        dtype = torch.float64 if is_far else None
+        self.register_buffer("mean", torch.tensor(task.mean, dtype=dtype))
+        self.register_buffer("std", torch.tensor(task.std, dtype=dtype))
 
     def forward(self, inputs: Tensor) -> Tensor:
         scaled = self._task.logits(self.network(inputs), len(inputs))
-        return scaled * self.std.to(scaled) + self.mean.to(scaled)
+        return scaled * self.std.to(scaled.device) + self.mean.to(scaled.device)

@@ -12,10 +12,10 @@ stages: [certify]
 data:
   text: text
 model:
-  width: 32
+  width: 16
   depth: 1
-  heads: 2
+  heads: 1
 trainer:
   evaluate_every: 100
 pacbayes:
-  budget: 80
+  budget: 40

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from gengap.losses import ERROR
+from gengap.losses import ERROR, TokenBits
 from gengap.pacbayes._settings import FIXED, Settings
 from gengap.pacbayes.coding import AUTO, Schedule, round_to_bits
 from gengap.pacbayes.proof import Problem
@@ -24,6 +24,7 @@ _FEWEST_STEPS = 100  # A shorter trial says little about a whole fit.
 _LEAST_GAIN = 0.02  # A smaller share of the bound may be chance.
 _FACTOR = 4
 _FIRST_EPOCHS = 10
+_SPREAD_IN_FINE_TUNING = 0.01
 # A learnt prior cannot do without its first stage, which has no fixed limit.
 _OTHER_FIRST_STAGE = {0: _FIRST_EPOCHS, _FIRST_EPOCHS: 0, math.inf: math.inf}
 _SCORES_IN_A_BATCH = 2**25
@@ -125,11 +126,12 @@ def _first_guess(problem: Problem, given: Settings) -> _Choice:
     if given.prior_fraction:
         # The prior's mean is trained without scales, so they would move it.
         return _Choice(subspace.num_weights, spread / 16, first_stage=math.inf, learn_scales=False)
-    if subspace.is_linear:
+    spread = _SPREAD_IN_FINE_TUNING if subspace.fine_tunes else spread
+    if subspace.is_linear or isinstance(subspace.loss, TokenBits):
         return _Choice(subspace.num_weights, spread)
     size = min(max(32, problem.n / 20), subspace.num_weights)
     if subspace.fine_tunes:
-        return _Choice(size, 0.01)
+        return _Choice(size, spread)
     return _Choice(size, spread, first_stage=_FIRST_EPOCHS)
 
 
@@ -164,12 +166,14 @@ def _settings(problem: Problem, given: Settings, choice: _Choice, epochs: int) -
     stage = Schedule(first, learning_rate=choice.rate, batch_size=_batch_size(problem))
     # With few examples, more directions would cost more than the epochs between their updates.
     affordable = min(len(problem.certified[1]) // 32, _VALUES_IN_DIRECTIONS // size)
+    # Each token has weights of its own, whose variances only a diagonal posterior can single out.
+    is_diagonal = k is None and isinstance(subspace.loss, TokenBits)
     chosen = Settings(
         k=k,
         subspace=stage,
         posterior=replace(stage, epochs=max(1, epochs - first)),
         variance=float(f"{choice.spread**2 * subspace.num_weights / size:.2g}"),
-        rank=min(size, max(FIXED.rank, min(affordable, _LARGEST_RANK))),
+        rank=0 if is_diagonal else min(size, max(FIXED.rank, min(affordable, _LARGEST_RANK))),
         learn_scales=choice.learn_scales and len(subspace.start()) > 1,
     )
     return given.filled(chosen)

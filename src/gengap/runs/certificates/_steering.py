@@ -39,10 +39,16 @@ def refuse_seen_origin(record: Record) -> None:
         theirs = origin.config["data"]
         is_same = origin.provenance.get("data_fingerprint") == record.provenance["data_fingerprint"]
         tested = ours["name"] in OWN_DATA and (ours.get("test") or ours["root"])
-        if is_same or (tested and tested == theirs.get("test")):
+        if is_same or (tested and _overlap(tested, theirs.get("test"))):
             refuse_monitoring(origin.config, f"weights come from {folder}, whose callback")
-        elif tested and tested == theirs["root"]:
+        elif tested and _overlap(tested, theirs["root"]):
             raise GengapError(
                 f"weights come from {folder}, which read {theirs['root']} in another way. It may "
                 f"have trained on this run's test set, {_REMEDY} Use its data settings."
             )
+
+
+def _overlap(ours: str, theirs: str | None) -> bool:
+    """Whether two paths of data are the same, or one is the folder that holds the other."""
+    first, second = Path(ours), Path(theirs or "")
+    return bool(theirs) and (first in (second, second.parent) or first.parent == second)

@@ -105,7 +105,7 @@ def _check_trained(record: Record, run_dir: Path, examples: DataModule) -> Certi
         {"metrics.error_bound": stored["error_bound"]},
         hint="The metrics do not match the certificate.",
     )
-    return CertifiedModel(found, network)
+    return CertifiedModel(found, examples.task.predictor(network))
 
 
 def _network(model: dict[str, Any]) -> str:
