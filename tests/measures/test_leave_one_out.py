@@ -64,7 +64,7 @@ def test_logistic_regression():
         assert found.error == pytest.approx((margins < 0).mean(), abs=1.01 / 80)
 
 
-@pytest.mark.parametrize("sketch_size", [31, 151, 401])
+@pytest.mark.parametrize("sketch_size", [41, 151, 401])
 def test_a_sketch_stands_for_the_whole_gradients(sketch_size):
     x, y = linear_problem(200, 2000)
     x *= np.arange(1, 2001) ** -0.6
@@ -73,6 +73,8 @@ def test_a_sketch_stands_for_the_whole_gradients(sketch_size):
     for options in ({"start": start}, {"precision": 3}):
         found = leave_each_out(model, (x, y), sketch_size=sketch_size, **options)
         assert found.error == pytest.approx(np.sqrt(ridge.cv_results_).mean(), rel=0.05)
+    with pytest.raises(GengapError, match="larger `sketch_size`"):
+        leave_one_out_error(model, (x, y), start, sketch_size=7)
 
 
 @pytest.mark.parametrize("task", [None, Language()])

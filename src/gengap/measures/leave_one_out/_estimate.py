@@ -20,6 +20,8 @@ from gengap.tasks import Task
 
 # A prime, so that the weights of one input do not all fold onto the same few places.
 _SKETCH_SIZE = 4093
+# Each further doubling would take eight times as long, which nobody should get unasked.
+_GROWTHS = (1, 2, 4)
 # The rows as they are gathered, joined, weighted and rotated, in float32.
 _BYTES_PER_ENTRY = 16
 # These options give each parameter its own gradient, and set no memory aside for K-FAC's factors.
@@ -94,14 +96,14 @@ def leave_each_out(
         start: The `state_dict` from before training. Frozen parameters may be missing.
         precision: δ, if training reached the minimum of the summed loss plus δ‖θ‖²/2. A squared
             error counts half. Default: the δ with which a fit from `start` is as good as this one.
-        sketch_size: Longer gradients are projected to this many random directions, and to twice as
-            many whenever the network's effective parameters fill more than 60% of them.
+        sketch_size: Longer gradients are projected to this many random directions, or to two or
+            four times as many if the network's effective parameters fill over 60% of them.
 
     Returns:
         The estimated metrics, and each example's error and loss.
 
     Raises:
-        GengapError: Without `start` or `precision`, if the projected gradients would not fit in
+        GengapError: Without `start` or `precision`, if the sketch is too small or does not fit in
             memory, and for what `gengap.fisher_spectrum` cannot read.
     """
     check_count("sketch_size", sketch_size, least=1)
@@ -118,17 +120,22 @@ def leave_each_out(
             batches.extend(batch.copy() for batch in evaluation.batches())
             return [sum(batch.size for batch in batches)]
 
-        counts, solved = evaluation.of_all_ranks(read), None
-        while solved is None:
-            sketch = Sketcher(evaluation, movement, sketch_size)
+        counts = evaluation.of_all_ranks(read)
+        for growth in _GROWTHS:
+            sketch = Sketcher(evaluation, movement, growth * sketch_size)
             require_memory(
                 sum(counts) * sketch.size * _BYTES_PER_ENTRY,
                 f"Leaving out each of {sum(counts):,} examples, in {sketch.size:,} directions,",
                 "Choose fewer `layers`, or hold out some examples instead.",
             )
             measurement.show_progress("Leave one out", counts[0])
-            solved = _solve(evaluation, sketch, batches, precision)
-            sketch_size *= 2
+            if solved := _solve(evaluation, sketch, batches, precision):
+                break
+        else:
+            raise GengapError(
+                f"The network has too many effective parameters for {sketch.size:,} directions. "
+                "Call leave_each_out with a larger `sketch_size`, whose time grows with its cube."
+            )
         distances, delta, effective = solved
         ours = distances.split(counts)[measurement.ranks.rank]
         pairs = zip(batches, ours.split([batch.size for batch in batches] or 1), strict=False)

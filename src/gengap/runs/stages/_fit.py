@@ -10,7 +10,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from gengap._errors import GengapError
 from gengap._ranks import rank, sum_over_ranks
-from gengap._seeds import derive_seed, seed_all
+from gengap._seeds import derive_seed, seed_streams
 from gengap.data import Batches
 from gengap.runs._devices import lightning_placement
 from gengap.runs._signals import TIME_LIMIT, Interrupted, listen_for_signals, stop_after_epoch
@@ -94,7 +94,7 @@ class _EpochCheckpoint(Checkpoint):
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         # The ranks share a posterior's noise, but each has its own dropout and augmentation.
         own = [rank()] if rank() and self.stage == "train" else []
-        seed_all(derive_seed(self.run.config.seed, self.stage, trainer.current_epoch, *own))
+        seed_streams(derive_seed(self.run.config.seed, self.stage, trainer.current_epoch, *own))
         trainer.callback_metrics.clear()
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
