@@ -124,6 +124,7 @@ class Attending(nn.Module):
 def test_any_layer_against_plain_autograd(computed_weight):
     torch.manual_seed(0)
     model, x, y = Attending().double(), torch.randn(7, 2, 5).double(), torch.randn(7, 1).double()
+    y[0] = model(x).detach()[0]  # It has no gradient, and still has a say in the others' errors.
     if computed_weight:
         nn.utils.parametrizations.weight_norm(model.head)
     parts = [torch.autograd.grad(model(one[None]), [*model.parameters()]) for one in x]
@@ -131,7 +132,8 @@ def test_any_layer_against_plain_autograd(computed_weight):
     kernel = rows @ rows.T
     leverages = (kernel @ (kernel + 0.1 * torch.eye(7)).inverse()).diagonal()
     expected = (model(x).detach() - y)[:, 0].abs() / (1 - leverages)
-    np.testing.assert_allclose(leave_each_out(model, (x, y), precision=0.1).errors, expected, 1e-6)
+    found = leave_each_out(model, (x, y), precision=0.1).errors
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-12)
     # Two directions are too few here, so the sketch doubles until it is large enough.
     grown, given = (leave_each_out(model, (x, y), precision=0.1, sketch_size=k) for k in (2, 4))
     assert grown.error == given.error

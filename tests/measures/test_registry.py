@@ -183,6 +183,7 @@ def test_what_does_not_apply_has_a_reason_and_the_rest_go_on(problem):
     assert missing == {
         *("frobenius_product", "spectral_product", "spectral_margin", "path_norm"),
         *("path_norm_over_margin", "distance_from_start", "pacbayes_init", "laplace_complexity"),
+        "leave_one_out_error",
     }
     assert "layer_norm" in result.reasons["path_norm"]
     assert "before training are unknown" in result.reasons["laplace_complexity"]

@@ -63,9 +63,8 @@ class Sketcher:
         return folded
 
     def __call__(self, batch: Batch) -> Gradients:
-        _, _, slopes, curvatures = at_outputs(self._evaluation, batch)
-        residuals = slopes.flatten(1).norm(dim=1)
-        directions = (slopes / residuals[:, None, None]).nan_to_num(0)
+        _, gradient, directions, curvatures = at_outputs(self._evaluation, batch)
+        residuals = gradient.reshape(batch.size, -1).norm(dim=1)
         measurement, rows, changes = self._evaluation.measurement, [], []
         for count, blocks in measurement.gradient_backend.along(batch, directions):
             for whole in self._joined(blocks, count):
@@ -93,8 +92,8 @@ def at_outputs(evaluation: Evaluation, batch: Batch) -> tuple[Tensor, Tensor, Te
     """What the loss does at the model's output.
 
     Returns:
-        That output in float64; the loss's gradient in it; the same gradient, arranged as the
-        Fisher reads the logits; and each example's trace of the outputs' Fisher.
+        That output in float64; the loss's gradient in it; each example's unit vector along that,
+        arranged as the Fisher reads the logits; and each example's trace of the outputs' Fisher.
     """
     with torch.no_grad():
         output = evaluation.network(batch).double()
@@ -105,4 +104,8 @@ def at_outputs(evaluation: Evaluation, batch: Batch) -> tuple[Tensor, Tensor, Te
     residuals = residual_root(outputs, kind).all_vectors * outputs.measured[..., None]
     (gradient,) = torch.autograd.grad(outputs.logits, output, residuals)
     traces = (model_root(outputs, kind).weights.sum(2) * outputs.measured).sum(1)
-    return output.detach(), gradient, residuals, traces
+    # An example that is fitted exactly has no gradient, and still belongs in the Fisher.
+    has_gradient = residuals.flatten(1).any(1)[:, None, None]
+    directions = residuals.where(has_gradient, outputs.measured[..., None].to(residuals))
+    directions /= directions.flatten(1).norm(dim=1)[:, None, None]
+    return output.detach(), gradient, directions.nan_to_num(0, 0, 0), traces
