@@ -269,5 +269,6 @@ def test_the_test_set_has_no_say_in_the_length_that_a_language_model_reads():
 
     splits = tokenized(DataSplits(texts(3, 5), texts(2, 15), classes=()), BYTES, context=512)
     assert splits.train.inputs.shape == (2, 6)
+    assert splits.train.groups is None
     assert splits.test.groups.tolist() == [0, 1, 1, 1]
     assert (splits.test.targets >= 0).sum() == 3 + 16

@@ -38,8 +38,6 @@ def tokenized(texts: DataSplits, tokenizer: Tokenizer, context: int) -> DataSpli
         "Lower task.context, or cut the text.",
     )
 
-    is_cut = sum(map(len, pieces)) > len(texts.train) + len(texts.test)
-
     def examples(original: Examples, split: list[tuple[int, list[int]]]) -> Examples:
         inputs = np.full((len(split), width), tokenizer.end)
         targets = np.full_like(inputs, PADDING)
@@ -50,7 +48,7 @@ def tokenized(texts: DataSplits, tokenizer: Tokenizer, context: int) -> DataSpli
             )
         owners = np.array([text for text, _ in split])
         groups = original.groups[owners] if original.groups is not None else None
-        if groups is None and is_cut:
+        if groups is None and len(split) > len(original):
             groups = owners
         return Examples(torch.from_numpy(inputs), torch.from_numpy(targets), groups=groups)
 

@@ -145,7 +145,7 @@ class Claim:
             constant_error=constant,
             picked=None if loaded.picked is None else len(loaded.picked),
             loss=None if subject.loss == ERROR else problem.loss_terms,
-            grouped=bool(subject.groups),
+            grouped="train" in subject.groups,
             reserved=problem.reserved,
         )
         record = terms.to_record()
@@ -210,7 +210,7 @@ class Claim:
         """Verifying compares these word for word, so their wording is part of the format."""
         subject = self.problem.subject
         assumptions = [
-            *sample_assumptions(subject.loss, bool(subject.groups)),
+            *sample_assumptions(subject.loss, "train" in subject.groups),
             *subject.assumptions,
         ]
         if subject.data_free_buffers:
