@@ -59,11 +59,13 @@ def main() -> None:
     parser.add_argument("--images", type=Path, help="a folder of CLASS/IMAGE with ten classes")
     parser.add_argument("--text", type=Path, help="a text of 4,096 tokens or more")
     parser.add_argument("--accuracy", type=float, help="default: that of fisher=auto")
+    parser.add_argument("--draws", type=int, help="of fisher=mc; default: as many as auto takes")
     args = parser.parse_args()
     torch.manual_seed(0)
     model, data = cases[args.model](args)
     start = time.perf_counter()
-    result = gengap.local_effective_dimension(model, data, N, accuracy=args.accuracy)
+    sampled = {"fisher": "mc", "draws": args.draws} if args.draws else {}
+    result = gengap.local_effective_dimension(model, data, N, accuracy=args.accuracy, **sampled)
     seconds, spectrum = time.perf_counter() - start, result.spectrum
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     total = sum(parameter.numel() for parameter in model.parameters())
