@@ -53,8 +53,8 @@ class Extrapolation:
         is_tied = any(x.kind == BlockKind.TIED for x in last.blocks)
         if is_tied or shapes.count(shapes[0]) < len(shapes) or not eighth.trace > 0:
             return None
-        # Sampling G's directions too puts its limit between that of all examples and that of
-        # endlessly many. Twice the examples is halfway, and `_DOUBT` covers both ends.
+        # With sampled directions, G needs from `size` to endlessly many examples to become exact.
+        # In 1/examples, twice `size` lies halfway between those, and `_DOUBT` covers both ends.
         limit = _continued(half, last, size, 2 * size if tally.sampled_batches else size)
         rows = last.examples, last.examples
         tests = _continued(quarter, half, *rows), _continued(eighth, quarter, *rows)

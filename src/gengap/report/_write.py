@@ -55,8 +55,9 @@ def write_report(folder: Path, output: Path | None, title: str | None) -> list[s
             rows = comparison[comparison["pool"] == pool.name].assign(pool=shown)
             own_labels = labels | analysis.task_labels(pool.task)
             own_labels[pool.task.columns[0]] += " (baseline)"
-            gallery.add(figures.illustrate_measures, pool, rows, own_labels)
-            gallery.add(figures.illustrate_scores, pool, rows, own_labels)
+            if len(of_gap := rows[rows["target"] == analysis.GAP]):
+                gallery.add(figures.illustrate_measures, pool, of_gap, own_labels)
+                gallery.add(figures.illustrate_scores, pool, of_gap, own_labels)
             scores += tables.comparison_tables(rows, own_labels)
         grid = tables.dimension_grid(groups, details)
         sheets = {

@@ -29,8 +29,8 @@ _STEP_IN_KAPPA = 10
 # Those below the smallest κ that is asked for serve only the spectral density.
 _ACCURACY_OF_DENSITY = 0.2
 _SLACK = 3e-4
-# The examples that are left out may lower the log-determinant by this share of the accuracy,
-# measured on EKFAC's. The true one is a few times lower, and its share as much higher.
+# Leaving out light examples may use up this share of the tolerated error. It is small because
+# that error is reckoned from EKFAC's log-determinant, which is a few times the true one.
 _FOR_LIGHT_EXAMPLES = 0.05
 _ERROR_BETWEEN_STEPS = 0.005
 
@@ -128,7 +128,7 @@ def _quadratures(
     seed = derive_seed(options.seed, "fisher", "probes")
 
     def at_resolution(resolution: float) -> Quadrature:
-        # A part of the Fisher raises ln det(I + κF̄) by at most its trace there, and κF̄ has this.
+        # Examples that hold a share s of the Fisher add at most s · tr κF̄ to ln det(I + κF̄).
         trace = resolution * len(diagonal)
         rank = len(examples) * measurement.exact_directions
         size = min(rank, float((trace / ekfac.trace * diagonal).log1p().sum()))

@@ -132,11 +132,11 @@ class NewtonStep:
 
         low, high = self._rounding, 1e3 * float(self._values.sum())
         most = _MOST_FILLED * self._size if self._is_sketch else math.inf
-        if self.effective_parameters(low) > most:
+        if may_overflow := self.effective_parameters(low) > most:
             low = between(low, high, lambda ridge: self.effective_parameters(ridge) - most)
-            if excess(low) <= 0:
-                raise SketchTooSmallError
         if excess(low) <= 0:
+            if may_overflow:
+                raise SketchTooSmallError
             return low
         return high if excess(high) >= 0 else between(low, high, excess)
 

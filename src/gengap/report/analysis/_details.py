@@ -36,18 +36,22 @@ class StoredCertificate:
             Only certificates of one kind are ranked together.
         void: The reasons why it proves nothing, if there are any.
         holdout: The hold-out bound of its prior's own network, as text.
+        classes: Each class's name with its bound as text, if it has such bounds.
     """
 
     terms: dict[str, Any]
     kind: dict[str, str]
     void: list[str]
     holdout: str
+    classes: list[tuple[str, str]]
 
     @classmethod
     def of(cls, terms: dict[str, Any]) -> Self:
         round_up(certified_error(terms))  # Damaged terms raise here, and not in a table.
+        classes = []
         if terms.get("class_bounds"):
-            dict(zip(terms["class_names"], map(round_up, class_bounds(terms)), strict=True))
+            texts = map(round_up, class_bounds(terms))
+            classes = list(zip(terms["class_names"], texts, strict=True))
         loss, holdout = terms.get("loss"), terms.get("holdout_bound")
         of_groups = ", over groups" if terms.get("grouped") else ""
         kind = {
@@ -57,7 +61,8 @@ class StoredCertificate:
             "Classifier": str(terms["classifier"]),
             "δ": str(terms["delta"]),
         }
-        return cls(terms, kind, certificate_warnings(terms), round_up(holdout) if holdout else "–")
+        holdout = round_up(holdout) if holdout else "–"
+        return cls(terms, kind, certificate_warnings(terms), holdout, classes)
 
 
 def _loss_in_words(loss: dict[str, Any] | None) -> str:

@@ -20,14 +20,10 @@ _SCORES = {
 
 
 def illustrate_measures(
-    pool: Pool, comparison: pd.DataFrame, labels: Mapping[str, str]
+    pool: Pool, rows: pd.DataFrame, labels: Mapping[str, str]
 ) -> Iterator[Illustration]:
-    """Each measure against the gap. `comparison` has the pool's rows of `compare_measures`."""
-    rows = comparison[comparison["target"] == GAP]
-    if rows.empty:
-        return
-    stem, order = _stem(pool), ranking(rows)
-    about = rows["pool"].iloc[0]
+    """Each measure against the gap. `rows` are the pool's rows of `compare_measures` for it."""
+    stem, order, about = _stem(pool), ranking(rows), rows["pool"].iloc[0]
     overall = rows[rows["varied"] == OVERALL].set_index("measure").loc[order]
     caption = f"Each measure against the {labels[GAP].lower()} ({about}). A point is a run; "
     if overall["within_noise"].all():
@@ -40,12 +36,9 @@ def illustrate_measures(
 
 
 def illustrate_scores(
-    pool: Pool, comparison: pd.DataFrame, labels: Mapping[str, str]
+    pool: Pool, rows: pd.DataFrame, labels: Mapping[str, str]
 ) -> Iterator[Illustration]:
     """A chart for each score. It takes what `illustrate_measures` takes."""
-    rows = comparison[comparison["target"] == GAP]
-    if rows.empty:
-        return
     stem, order, about = _stem(pool), ranking(rows), rows["pool"].iloc[0]
     rows = rows.assign(**{score: rows[score].mask(rows["within_noise"]) for score in _SCORES})
     for score, (name, _, _, best) in _SCORES.items():

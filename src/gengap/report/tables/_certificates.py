@@ -1,8 +1,7 @@
 """The void certificates, and the best of the others."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -48,7 +47,10 @@ def best_certificates(runs: pd.DataFrame, details: Mapping[str, Details]) -> Tab
             best = min(paid, key=paid.__getitem__)
             bounds = round_up(certified_error(valid[best].terms)), round_up(paid[best])
             rows.append([best, *kind, str(count), *bounds, valid[best].holdout])
-            rows += _class_rows(best, valid[best].terms, kind, count)
+            if classes := valid[best].classes:
+                paid_by_class = map(round_up, class_bounds(valid[best].terms, count))
+                for (name, own), as_best in zip(classes, paid_by_class, strict=True):
+                    rows.append([f"{best}: {name}", *kind, str(count), own, as_best, "–"])
     return Table(
         "Best certificates",
         "Picking the best of N divides δ by N: quote the bound “as the best of N”. Certificates of "
@@ -57,16 +59,3 @@ def best_certificates(runs: pd.DataFrame, details: Mapping[str, Details]) -> Tab
         rows,
         text_columns=len(headings),
     )
-
-
-def _class_rows(
-    run: str, terms: Mapping[str, Any], kind: Sequence[str], count: int
-) -> list[list[str]]:
-    """The bounds for each class, which a hold-out certificate may have."""
-    if not terms.get("class_bounds"):
-        return []
-    bounds = class_bounds(terms), class_bounds(terms, count)
-    return [
-        [f"{run}: {name}", *kind, str(count), round_up(own), round_up(paid), "–"]
-        for name, own, paid in zip(terms["class_names"], *bounds, strict=True)
-    ]
