@@ -1,5 +1,5 @@
 # @package _global_
-# The same backbone for the hundred classes, on smaller images, which take a third of the time.
+# The same backbone for the hundred classes, on smaller images, which take half of the time.
 defaults:
   - cifar10_pretrained_compression
   - override /data: cifar100
@@ -7,4 +7,4 @@ defaults:
 
 name: cifar100_pretrained_compression
 model:
-  architecture: resize 64 backbone unit head
+  architecture: resize 160 backbone unit head

@@ -1,5 +1,5 @@
 # @package _global_
-# A kernel head on a frozen ConvNeXt-T from ImageNet, by sample compression.
+# A kernel head on a frozen ViT-S/16 from ImageNet, by sample compression.
 defaults:
   - override /data: cifar10
   - override /model: pretrained
@@ -9,5 +9,5 @@ defaults:
 name: cifar10_pretrained_compression
 stages: [certify]
 model:
-  backbone: timm/convnext_tiny.in12k_ft_in1k
-  architecture: resize 128 backbone unit head
+  backbone: timm/vit_small_patch16_224.augreg_in21k_ft_in1k
+  architecture: resize 224 backbone unit head
