@@ -109,3 +109,29 @@ def test_the_noise_of_one_logit_is_that_of_its_weights():
     ones = torch.ones(20_000, 1), torch.ones(20_000, dtype=torch.int64)
     errors = SubspaceClassifier(subspace, weights, torch.ones(1)).count_errors(ones)
     assert errors / 20_000 == pytest.approx(stats.norm.cdf(-1), abs=0.01)
+
+
+class RandomFeatures(nn.Module):
+    """Its last two layers share their weights, and its mask is the same in every copy."""
+
+    def __init__(self, persistent):
+        super().__init__()
+        self.register_buffer("filters", torch.randn(6, 3), persistent)
+        self.register_buffer("mask", torch.ones(3), persistent=False)
+        self.inner, self.outer = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.outer.weight = self.inner.weight
+
+    def forward(self, x):
+        return self.outer(self.inner(x @ self.filters * self.mask).tanh())
+
+
+def test_an_export_is_the_whole_network_or_is_refused(tmp_path):
+    inputs, _ = data = blobs(200)
+    path, vouched = tmp_path / "network.safetensors", {"data_free_buffers": ["filters", "mask"]}
+    with pytest.raises(gengap.GengapError, match="draws filters at random"):
+        gengap.certify(lambda: RandomFeatures(False), data, DRAWN, **vouched).export(path)
+    result = gengap.certify(lambda: RandomFeatures(True), data, DRAWN, **vouched)
+    result.export(path)
+    loaded = RandomFeatures(True)
+    loaded.load_state_dict(safetensors.torch.load_file(path))
+    assert torch.equal(loaded(inputs), result.network()(inputs))

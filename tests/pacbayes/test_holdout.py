@@ -82,6 +82,27 @@ def test_a_few_seen_examples_count_as_errors():
     assert result.error_bound == pytest.approx(expected, rel=1e-8)
 
 
+def test_one_seen_row_makes_its_whole_group_an_error():
+    right = INPUTS[:, :3].argmax(1)
+    seen = INPUTS[[0, 1, 10]], right[[0, 1, 10]]
+    groups = torch.arange(500) // 10
+    result = certify_holdout(trained(), (INPUTS, right), groups=groups, trained_on=seen)
+    assert (result.n, result.seen, result.counts.errors) == (50, 2, 2)
+
+
+def test_names_that_would_split_a_group_are_refused():
+    hospital, patient = torch.arange(500) // 250, torch.arange(500) // 50
+    for groups in (zip(hospital, patient, strict=True), [(1, float("nan")) for _ in range(500)]):
+        with pytest.raises(GengapError, match="tolist"):
+            certify_holdout(trained(), DATA, groups=groups)
+    groups = zip(hospital.tolist(), patient.tolist(), strict=True)
+    assert certify_holdout(trained(), DATA, groups=groups).n == 10
+
+
+def test_a_tiny_delta_is_not_stated_as_certainty():
+    assert "at least 0.9999999999," in str(certify_holdout(trained(), DATA, delta=1e-12))
+
+
 def test_a_model_no_better_than_the_commonest_class_is_vacuous():
     assert not certify_holdout(trained(), DATA).vacuous
     always_no = nn.Linear(6, 1)

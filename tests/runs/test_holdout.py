@@ -28,6 +28,18 @@ LABELS = ("task=multilabel", "data=csv", "data.root=rows.csv", "data.target=[a,b
 TEXTS = ("task=language", "data=text", "data.root=rows.csv", "data.text=text", "model.width=8")
 RESNET = ("data=digits", "model=resnet", "model.width=2", "model.depth=1")
 STOPPING = "{_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:test_error}"
+RANDOM_FEATURES = """
+import torch
+
+
+class Net(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(128, 10)
+        self.filters = torch.randn(64, 128) / 4
+
+    def forward(self, x):
+        return super().forward((x.flatten(1) @ self.filters).relu())
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -113,6 +125,20 @@ def test_a_drawn_network_pays_for_where_texts_are_cut(gengap):
     certificate = verify_run(folder).certified.certificate
     assert certificate.n == 480
     assert certificate.charges["context"] == pytest.approx(9 * math.log(2))  # Elias's word for 17
+
+
+@pytest.mark.slow
+def test_unstored_random_arrays_are_drawn_again_or_refused(gengap, tmp_path, monkeypatch):
+    (tmp_path / "features.py").write_text(RANDOM_FEATURES)
+    own = (*HOLDOUT, "data=digits", "model=custom", "model._target_=features.Net", "optimizer=adam")
+    assert "register_buffer" in gengap.fails(*own, "output_dir=refused")
+    gengap(*own, "stages=[train]", "optimizer.lr=0.03")
+    (folder,) = gengap.runs()
+    test = load_data("digits").test
+    monkeypatch.chdir(tmp_path)
+    wrong = load_run(folder, trust_code=True).model(test.inputs).argmax(1) != test.targets
+    assert record(folder)["metrics"]["test_error"] == pytest.approx(float(wrong.double().mean()))
+    assert wrong.double().mean() < 0.5
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from gengap._errors import GengapError
 from gengap.bounds._betting import best_bet
 from gengap.bounds._holdout import HOLDOUT, describe_holdout, holdout_bound
 from gengap.bounds._inequalities import catoni, maurer, monte_carlo, occam, sample_compression
-from gengap.bounds._numbers import round_up, shown
+from gengap.bounds._numbers import confidence, round_up, shown
 from gengap.bounds._void import certificate_warnings, loss_limit
 
 CERTIFICATE_FORMAT = 3
@@ -160,7 +160,7 @@ def did_not_fit(certificate: Terms) -> bool:
 def _claim(certificate: Terms) -> str:
     loss, classifier = certificate.get("loss"), _formula(certificate).classifier
     text = (
-        f"With probability at least {1 - certificate['delta']:.10g}, {classifier} has "
+        f"With probability at least {confidence(certificate['delta'])}, {classifier} has "
         f"{'a ' + loss['label'] if loss else 'an error'} of at most "
         f"{round_up(certificate['error_bound'])}"
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from gengap.bounds._betting import best_bet
 from gengap.bounds._inequalities import kl_inverse, occam
-from gengap.bounds._numbers import round_up, shown
+from gengap.bounds._numbers import confidence, round_up, shown
 from gengap.bounds._void import loss_limit
 
 #: What a hold-out certificate has as its `inequality`.
@@ -39,10 +39,10 @@ def class_bounds(certificate: Mapping[str, Any], best_of: int = 1) -> tuple[floa
 def describe_holdout(certificate: Mapping[str, Any]) -> str:
     """The claim of a hold-out certificate, with each class's if it has those."""
     loss, constant = certificate["loss"], certificate["constant_error"]
-    confidence = f"With probability at least {1 - certificate['delta']:.10g}"
+    opening = f"With probability at least {confidence(certificate['delta'])}"
     units = "groups" if certificate["grouped"] else "examples"
     what = f"a {loss['label']}" if loss else "an error"
-    text = f"{confidence}, the model has {what} of at most {round_up(certificate['error_bound'])}"
+    text = f"{opening}, the model has {what} of at most {round_up(certificate['error_bound'])}"
     text += f" ({loss['units']})" if loss else ""
     weighting = ", as a mean over groups that each count once" if certificate["grouped"] else ""
     text += f"{weighting}."
@@ -58,7 +58,7 @@ def describe_holdout(certificate: Mapping[str, Any]) -> str:
         text += f" best constant prediction has {shown(constant)}."
     lines = [text]
     if bounds := certificate["class_bounds"]:
-        lines.append(f"{confidence}, as a claim of its own, all of these hold{weighting}:")
+        lines.append(f"{opening}, as a claim of its own, all of these hold{weighting}:")
         classes = zip(certificate["class_names"], bounds, certificate["class_counts"], strict=True)
         for name, bound, counts in classes:
             limit = round_up(bound)

@@ -1,7 +1,7 @@
 """How certificates print their numbers: to four decimals, or far from 1 to five digits."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 
 def round_up(bound: float) -> str:
@@ -9,6 +9,11 @@ def round_up(bound: float) -> str:
     if _is_far_from_one(bound):
         return _five_digits(bound, ROUND_CEILING)
     return f"{math.ceil(bound * 10_000) / 10_000:.4f}"
+
+
+def confidence(delta: float) -> str:
+    """1 − delta as text, never above its true value."""
+    return f"{Context(prec=10, rounding=ROUND_FLOOR).subtract(1, Decimal(str(delta))):f}"
 
 
 def shown(value: float) -> str:

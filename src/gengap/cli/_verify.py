@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gengap._errors import GengapError, printable
-from gengap._files import write_atomically
 from gengap.cli._command import command
 
 if TYPE_CHECKING:
@@ -71,8 +70,8 @@ def main() -> None:
 
 def _verify(run_dir: Path, arguments: argparse.Namespace) -> bool:
     """Print the verdict, and return False if the test set refutes the bound."""
-    # These are imported only now, so that --help need not wait for torch.
-    from gengap.pacbayes.proof import RefutedError, pack
+    # This is imported only now, so that --help need not wait for torch.
+    from gengap.pacbayes.proof import RefutedError
 
     try:
         with warnings.catch_warnings(record=True) as caught:
@@ -89,7 +88,7 @@ def _verify(run_dir: Path, arguments: argparse.Namespace) -> bool:
     for warning in dict.fromkeys(str(warning.message) for warning in caught):
         print(printable(f"WARNING: {warning}"))
     if arguments.export:
-        write_atomically(arguments.export, pack(verdict.certified.network().state_dict()))
+        verdict.certified.export(arguments.export)
         if verdict.is_stochastic:
             print(f"{arguments.export} holds the mean network, which is not certified.")
     return True

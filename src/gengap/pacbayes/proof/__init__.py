@@ -24,3 +24,4 @@ from ._start import ModelFactory, seeded
 from ._storage import POSTERIOR, PRIOR, pack, unpack, unpack_posterior, unpack_prior_mean
 from ._subject import VOUCHED_BUFFERS, Pair, Subject, own_network_assumption, user_subject
 from ._subspace import Subspace
+from ._whole_state import refuse_unstored_draws

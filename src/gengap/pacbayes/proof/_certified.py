@@ -20,6 +20,8 @@ from gengap.pacbayes.proof._certificate import Certificate
 from gengap.pacbayes.proof._claim import Claim
 from gengap.pacbayes.proof._order import write_order
 from gengap.pacbayes.proof._risk import Classifier
+from gengap.pacbayes.proof._storage import pack
+from gengap.pacbayes.proof._whole_state import refuse_unstored_draws
 
 CERTIFICATE_FILE = "certificate.json"
 
@@ -85,6 +87,18 @@ class Certified(ShownAsText):
         """
         with in_float32():
             return self.classifier.subspace.loss.predictor(self.classifier.network())
+
+    def export(self, path: str | Path) -> None:
+        """Write the `state_dict` of `network()` as safetensors.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            GengapError: If the network holds random arrays that its `state_dict` leaves out.
+        """
+        refuse_unstored_draws(self._claim.problem.subject.model_factory)
+        write_atomically(Path(path), pack(self.network().state_dict()))
 
     def save(self, folder: str | Path) -> None:
         """Write all that `gengap.verify` needs, apart from the factory and the data.

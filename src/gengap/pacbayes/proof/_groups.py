@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Hashable, Iterable
+from datetime import date
 
 import numpy as np
 import torch
@@ -22,7 +23,8 @@ def read_groups(names: GroupNames | None, rows: int) -> Tensor | None:
     if len(listed) != rows or not all(map(_is_name, listed)):
         raise GengapError(
             f"groups has {len(listed):,} entries for {rows:,} examples. Give every example one "
-            "number or string that names its group, and leave none missing."
+            "number, string or date that names its group, or a tuple of those, and leave none "
+            "missing. Turn tensors into numbers with tolist()."
         )
     numbers: dict[Hashable, int] = {}
     return torch.tensor([numbers.setdefault(name, len(numbers)) for name in listed])
@@ -31,6 +33,11 @@ def read_groups(names: GroupNames | None, rows: int) -> Tensor | None:
 def count_groups(groups: Tensor | None, rows: int) -> int:
     """The number of independent examples among so many rows."""
     return rows if groups is None else len(groups.unique())
+
+
+def whole_groups(is_marked: Tensor, groups: Tensor | None) -> Tensor:
+    """Whether each row shares its group with a marked row."""
+    return is_marked if groups is None else torch.isin(groups, groups[is_marked])
 
 
 def group_means(values: Tensor, groups: Tensor | None, sizes: Tensor) -> Tensor:
@@ -62,5 +69,7 @@ def split_rows(
 
 
 def _is_name(name: object) -> bool:
-    # NaN is the one number that differs from itself.
-    return isinstance(name, str | bytes | int | float | tuple | np.generic) and name == name
+    if isinstance(name, tuple):
+        return all(map(_is_name, name))
+    # Equal tensors have different hashes, and NaN differs from itself. Either would split a group.
+    return isinstance(name, str | bytes | int | float | date | np.generic) and name == name

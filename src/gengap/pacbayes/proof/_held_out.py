@@ -16,7 +16,7 @@ from gengap._errors import GengapError
 from gengap._progress import progress_bar
 from gengap.losses import ERROR, Loss, LossTerms
 from gengap.pacbayes.proof._arithmetic import full_precision
-from gengap.pacbayes.proof._groups import group_means, row_weights
+from gengap.pacbayes.proof._groups import count_groups, group_means, row_weights, whole_groups
 from gengap.pacbayes.proof._scores import check_not_probabilities, check_outputs
 from gengap.pacbayes.proof._start import some_of
 from gengap.pacbayes.proof._subject import count_distinct, refuse_copies, sample_assumptions
@@ -48,7 +48,7 @@ class HoldoutCertificate(ShownAsText):
         distinct_examples: The number of different inputs among those.
         best_of: The number of models for whose comparison the bound pays.
         assumptions: What nobody can check.
-        seen: The held-out inputs that are in `trained_on` too. The bound counts them as errors.
+        seen: The examples with an input that is in `trained_on` too. They count as errors.
         constant_error: That of the best prediction that ignores the inputs, if it is known.
         empirical_risk: `errors` / `n`.
         loss: What is bounded, in which units. None stands for the error.
@@ -137,13 +137,16 @@ class HeldOut:
         self.take, self.targets, self.loss, self.groups = take, targets, loss, groups
         self._sizes = loss.sizes(targets)
         self._distinct = count_distinct(digests, groups)
-        self._is_seen = is_seen & (not independent_repeats)
+        is_seen = is_seen & (not independent_repeats)
+        # One row that was trained on makes the model depend on all of its group.
+        self._is_seen = whole_groups(is_seen, groups)
+        self._seen = count_groups(None if groups is None else groups[is_seen], int(is_seen.sum()))
         self._vouched = [bounds.INDEPENDENT_REPEATS] if independent_repeats else []
         if not independent_repeats:
             refuse_copies(digests, groups)
         # Giving these the largest loss is sound whether they leaked or were drawn again by chance.
         # A large overlap is refused all the same, since it shows that the data was split wrongly.
-        if (count := int(self._is_seen.sum())) > _MOST_OVERLAP * len(targets):
+        if (count := int(is_seen.sum())) > _MOST_OVERLAP * len(targets):
             raise GengapError(
                 f"{count:,} of the {len(targets):,} held-out inputs are in the training data, "
                 "which makes the certificate void. Hold out other examples. "
@@ -183,7 +186,7 @@ class HeldOut:
                 *assumptions,
                 *self._vouched,
             ),
-            seen=int(self._is_seen.sum()),
+            seen=self._seen,
             constant_error=loss.best_constant(targets, row_weights(groups, self._sizes), width),
             empirical_risk=total / len(means),
             loss=None if loss == ERROR else terms,

@@ -43,7 +43,7 @@ def certify_holdout(
         delta: The probability with which the limit may be wrong.
         best_of: The number of models, all made without `data`, that were compared on it.
         trained_on: The training data, only to be searched for the held-out inputs. Up to 1% of
-            those may be found there, and the bound then counts them as errors.
+            those may be found there, and the bound then counts them, or their groups, as errors.
         batch_size: The examples that go through the model at once.
         independent_repeats: Vouches that equal inputs, within `data` or shared with `trained_on`,
             were drawn independently. This becomes a listed assumption.

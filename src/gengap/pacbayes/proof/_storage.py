@@ -21,7 +21,9 @@ Files = Mapping[str, bytes]
 
 def pack(tensors: Mapping[str, Tensor]) -> bytes:
     """The content of a safetensors file that holds these tensors."""
-    return safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in tensors.items()})
+    # Copies, since safetensors refuses tied weights and strided ones.
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    return safetensors.torch.save(copies)
 
 
 def hash_files(files: Files) -> dict[str, str]:

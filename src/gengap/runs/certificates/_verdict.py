@@ -1,10 +1,13 @@
 """What the verifier reports: the certificate, and what it was checked against."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import nn
 
+from gengap._files import write_atomically
 from gengap.pacbayes import Certified, HoldoutCertificate
+from gengap.pacbayes.proof import pack
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,9 @@ class CertifiedModel:
 
     def network(self) -> nn.Module:
         return self.model
+
+    def export(self, path: Path) -> None:
+        write_atomically(path, pack(self.model.state_dict()))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,10 +13,17 @@ from torch import nn
 from gengap._errors import GengapError
 from gengap._memory import require_memory
 from gengap._precision import ieee_arithmetic
-from gengap._seeds import derive_seed, seed_all
+from gengap._seeds import seed_all
 from gengap.data import Examples
+from gengap.pacbayes.proof import refuse_unstored_draws
 from gengap.runs.stages._run import Run
-from gengap.runs.store import load_foreign_weights, require_loadable, stored_model, weights_dtype
+from gengap.runs.store import (
+    load_foreign_weights,
+    require_loadable,
+    start_seed,
+    stored_model,
+    weights_dtype,
+)
 from gengap.tasks import Task
 from gengap.training import evaluating
 
@@ -31,9 +39,12 @@ def start_network(run: Run) -> nn.Module:
     shape = run.task.logits_shape(sample.targets, data.num_classes)
     if run.weights_from:
         require_loadable(run.weights_from, run.record.config["model"], data.input_shape, shape[-1])
-    seed_all(seed := derive_seed(config.seed, "start weights"))
+    build = partial(stored_model, run.record.config["model"], data.input_shape, shape[-1])
+    seed_all(seed := start_seed(config.seed))
     with _within_memory(_COPIES_IN_TRAINING if config.trainer.max_epochs else 2):
-        network = stored_model(run.record.config["model"], data.input_shape, shape[-1])
+        network = build()
+    if "holdout" in config.stages and config.model.name == "custom":
+        refuse_unstored_draws(build)
     if torch.initial_seed() != seed and not config.weights:
         warnings.warn(
             "The model sets torch's seed itself, so `seed` does not decide its start weights. "

@@ -37,6 +37,7 @@ from ._stored_data import stored_data as stored_data
 from ._stored_data import stored_splits as stored_splits
 from ._stored_model import mlp_widths as mlp_widths
 from ._stored_model import require_loadable as require_loadable
+from ._stored_model import start_seed as start_seed
 from ._stored_model import stored_architecture as stored_architecture
 from ._stored_model import stored_model as stored_model
 from ._stored_model import trained_model as trained_model

@@ -10,7 +10,7 @@ from torch import nn
 
 from gengap import _limits as limits
 from gengap._errors import GengapError
-from gengap._seeds import borrowed_streams
+from gengap._seeds import borrowed_streams, derive_seed
 from gengap._targets import instantiate_as
 from gengap.models import MLP, Architecture, Backbone, CausalLM, ConvNet, LeNet, ResNet, Transformer
 from gengap.runs.store._confirmed import confirmed_data
@@ -18,6 +18,11 @@ from gengap.runs.store._record import Record
 from gengap.runs.store._stored_data import stored_data
 from gengap.runs.store._stored_task import DEFAULT_TASK, task_type
 from gengap.runs.store._weights import WEIGHTS_FILE, load_weights, weights_dtype
+
+
+def start_seed(seed: int) -> int:
+    """The seed under which a run with this `seed` builds its network."""
+    return derive_seed(seed, "start weights")
 
 
 def stored_model(
@@ -86,6 +91,8 @@ def trained_network(record: Record, run_dir: Path, *, trusted: bool) -> nn.Modul
         classes = record.task.outputs or len(record.data["classes"])
     with borrowed_streams():
         require_loadable(run_dir, config["model"], shape, classes)
+    # The run's own seed gives back the random arrays that a network keeps outside its weights.
+    with borrowed_streams(start_seed(config["seed"])):
         network = stored_model(config["model"], shape, classes).to(weights_dtype(config))
     load_weights(run_dir, network)
     return network.eval()
