@@ -13,7 +13,7 @@ pytestmark = [
 
 PROGRAM = """
 import ctypes, resource, torch, gengap
-from gengap.runs.launch._allocator import keep_freed_memory
+from gengap._allocator import keep_freed_memory
 
 def faults_of_a_second_batch():
     for _ in range(2):

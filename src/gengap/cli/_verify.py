@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gengap._allocator import keep_freed_memory
 from gengap._errors import GengapError, printable
 from gengap.cli._command import command
 
@@ -59,6 +60,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.export and len(arguments.run_dirs) > 1:
         raise GengapError("--export writes one network. Name one run.")
+    keep_freed_memory()
     verdicts = []
     for run_dir in arguments.run_dirs:
         if len(arguments.run_dirs) > 1:

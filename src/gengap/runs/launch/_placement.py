@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
+from gengap._allocator import keep_freed_memory
 from gengap._errors import GengapError
 from gengap.runs._peers import Peer, this_peer
 from gengap.runs.config import TrainerConfig
-from gengap.runs.launch._allocator import keep_freed_memory
 from gengap.runs.launch._rendezvous import TIME_TO_WAIT, Rendezvous
 
 log = logging.getLogger(__name__)
