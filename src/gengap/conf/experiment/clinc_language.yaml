@@ -23,10 +23,10 @@ trainer:
   evaluate_every: 100
 pacbayes:
   k: null
-  variance: 0.0001
+  variance: 0.002
   rank: 0
-  learn_scales: false
+  learn_scales: true
   posterior:
-    epochs: 1
-    learning_rate: 0.1
+    epochs: 3
+    learning_rate: 0.2
   candidates: 1
