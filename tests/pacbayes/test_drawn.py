@@ -1,6 +1,7 @@
 """One drawn network, the contrasts of a linear head, and classifiers with one logit."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -112,26 +113,33 @@ def test_the_noise_of_one_logit_is_that_of_its_weights():
 
 
 class RandomFeatures(nn.Module):
-    """Its last two layers share their weights, and its mask is the same in every copy."""
+    """Its last two layers share weights that start at zero, and its mask is never random."""
 
-    def __init__(self, persistent):
+    def __init__(self, unstored=None):
         super().__init__()
-        self.register_buffer("filters", torch.randn(6, 3), persistent)
+        self.register_buffer("filters", torch.randn(6, 3), persistent=unstored != "filters")
         self.register_buffer("mask", torch.ones(3), persistent=False)
+        self.order = torch.randperm(6).tolist() if unstored == "order" else list(range(6))
         self.inner, self.outer = nn.Linear(3, 3), nn.Linear(3, 3)
-        self.outer.weight = self.inner.weight
+        self.outer.weight = nn.init.zeros_(self.inner.weight)
 
     def forward(self, x):
-        return self.outer(self.inner(x @ self.filters * self.mask).tanh())
+        return self.outer(self.inner(x[:, self.order] @ self.filters * self.mask).tanh())
 
 
-def test_an_export_is_the_whole_network_or_is_refused(tmp_path):
-    inputs, _ = data = blobs(200)
-    path, vouched = tmp_path / "network.safetensors", {"data_free_buffers": ["filters", "mask"]}
-    with pytest.raises(gengap.GengapError, match="draws filters at random"):
-        gengap.certify(lambda: RandomFeatures(False), data, DRAWN, **vouched).export(path)
-    result = gengap.certify(lambda: RandomFeatures(True), data, DRAWN, **vouched)
-    result.export(path)
-    loaded = RandomFeatures(True)
-    loaded.load_state_dict(safetensors.torch.load_file(path))
+def certify_features(unstored=None):
+    factory = partial(RandomFeatures, unstored)
+    return gengap.certify(factory, blobs(200), DRAWN, data_free_buffers=["filters", "mask"])
+
+
+def test_an_export_is_the_certified_network(tmp_path):
+    result, loaded, (inputs, _) = certify_features(), RandomFeatures(), blobs(20)
+    result.export(tmp_path / "network.safetensors")
+    loaded.load_state_dict(safetensors.torch.load_file(tmp_path / "network.safetensors"))
     assert torch.equal(loaded(inputs), result.network()(inputs))
+
+
+@pytest.mark.parametrize("unstored", ["filters", "order"])
+def test_an_export_that_would_lack_a_random_part_is_refused(tmp_path, unstored):
+    with pytest.raises(gengap.GengapError, match="state_dict leaves out"):
+        certify_features(unstored).export(tmp_path / "network.safetensors")

@@ -132,6 +132,11 @@ def test_the_network_keeps_the_digits_of_targets_far_from_zero():
     assert errors.mean().item() == pytest.approx(certified.certificate.empirical_risk, rel=1e-4)
 
 
+def test_each_output_in_a_column_gets_its_own_targets_mean():
+    loss, outputs = losses.Absolute(9, mean=[10, 20, 30], std=2), torch.ones(4, 3, 1)
+    assert loss.predictor(nn.Identity())(outputs).tolist() == [[12, 22, 32]] * 4
+
+
 def test_every_token_of_a_group_weighs_the_same():
     (inputs, targets), groups = texts(200), torch.arange(200) // 2
     options = {"loss": losses.TokenBits(0.1), "groups": groups, "independent_repeats": True}

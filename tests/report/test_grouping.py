@@ -127,6 +127,13 @@ def test_a_network_counts_once_however_often_it_is_measured(tmp_path, changes, l
     assert set(counts(tmp_path)) == {3}
 
 
+def test_equal_weights_under_other_model_settings_are_other_networks(tmp_path):
+    for bias in (False, True):
+        same = provenance(weights_sha256="equal")
+        write_run(tmp_path, MLP | {"model.bias": bias}, {"test_error": 0.1}, provenance=same)
+    assert load_runs(tmp_path)["network"].nunique() == 2
+
+
 def test_a_later_measurement_adds_to_the_earlier_one(tmp_path):
     errors = {"train_error": 0, "test_error": 0.1}
     write_run(tmp_path, MLP | {"callbacks": None}, errors)

@@ -27,7 +27,8 @@ class Bounded(Loss):
             or more for each example. NaN counts as `cap`.
         cap: The largest loss to count.
         surrogate: The same kind of function, on which `certify` trains if `function` has no
-            gradient. Where the targets are classes, the default is the cross-entropy.
+            gradient. Where the targets are classes, the default is the cross-entropy. It shapes
+            a learnt prior, so with one it must be fixed beforehand, as `function` must.
         label: What the certificate calls the loss. The default is the function's name.
 
     Raises:

@@ -93,5 +93,5 @@ class _InTargetUnits(nn.Module):
         self.register_buffer("std", torch.tensor(task.std, dtype=dtype))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        scaled = self._task.logits(self.network(inputs), len(inputs))
+        scaled = self._task.logits(self.network(inputs), len(inputs)).flatten(1)
         return scaled * self.std.to(scaled.device) + self.mean.to(scaled.device)

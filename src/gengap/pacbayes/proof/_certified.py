@@ -95,9 +95,10 @@ class Certified(ShownAsText):
             path: The file to write.
 
         Raises:
-            GengapError: If the network holds random arrays that its `state_dict` leaves out.
+            GengapError: If the network draws something at random that its `state_dict` leaves out.
         """
-        refuse_unstored_draws(self._claim.problem.subject.model_factory)
+        subject = self._claim.problem.subject
+        refuse_unstored_draws(subject.model_factory, subject.train[0][:2])
         write_atomically(Path(path), pack(self.network().state_dict()))
 
     def save(self, folder: str | Path) -> None:

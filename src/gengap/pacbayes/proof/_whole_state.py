@@ -1,33 +1,41 @@
 """A file of weights holds the `state_dict`, so that has to be all of a certified network."""
 
-import torch
+import copy
 
+import torch
+from torch import Tensor, nn
+
+from gengap._compat import tree_leaves
 from gengap._errors import GengapError
-from gengap.pacbayes.proof._ownership import fixed_arrays
 from gengap.pacbayes.proof._start import ModelFactory, seeded
 
 
-def refuse_unstored_draws(factory: ModelFactory) -> None:
-    """Refuse a factory that draws random arrays and keeps them outside the `state_dict`.
+@torch.no_grad()
+def refuse_unstored_draws(factory: ModelFactory, inputs: Tensor) -> None:
+    """Refuse a factory that draws something at random and keeps it outside the `state_dict`.
 
-    Stored weights would load into a new network without complaint, and meet other arrays there.
+    Stored weights would load into a new network without complaint, and compute something else.
+    So this loads one new network's state into another, and compares them on a few `inputs`.
     """
     with seeded(0, "stored"):
-        stored = factory()
-    arrays, state = fixed_arrays(stored), stored.state_dict()
-    # An array with a gradient is computed from the parameters, as under `weight_norm`.
-    names = [n for n, a in arrays.items() if n not in state and not getattr(a, "grad_fn", None)]
-    if not names:
-        return
+        stored = copy.deepcopy(factory())  # The factory may share a part with its caller.
+        _outputs(stored, inputs)  # Lazy layers get their weights here.
+        for weight in stored.parameters():
+            if not weight.any():  # A layer that starts at zero would hide all that lies before it.
+                weight.normal_(std=0.1)
     with seeded(0, "loaded"):
-        loaded = factory()
-    loaded.load_state_dict(state)
-    again = fixed_arrays(loaded)
-    for name in names:
-        first, second = torch.as_tensor(arrays[name]), torch.as_tensor(again[name])
-        if not torch.isclose(first, second, equal_nan=True).all():
-            raise GengapError(
-                f"The network draws {name} at random, and its state_dict leaves that out. So a "
-                "file of its weights would not be the certified network. Keep it as a persistent "
-                "buffer, with register_buffer."
-            )
+        loaded = copy.deepcopy(factory())
+    loaded.load_state_dict(stored.state_dict())
+    pairs = zip(_outputs(stored, inputs), _outputs(loaded, inputs), strict=True)
+    if not all(torch.allclose(first, second, atol=1e-6, equal_nan=True) for first, second in pairs):
+        raise GengapError(
+            "The network draws something at random that its state_dict leaves out, so a file of "
+            "its weights would not be the certified network. Keep random arrays and indices as "
+            "tensors with register_buffer, and lists of layers in an nn.ModuleList."
+        )
+
+
+def _outputs(network: nn.Module, inputs: Tensor) -> list[Tensor]:
+    with seeded(0, "outputs"):
+        outputs = network.cpu().float().eval()(inputs.clone())
+    return [leaf for leaf in tree_leaves(outputs) if isinstance(leaf, Tensor)]

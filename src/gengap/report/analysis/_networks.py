@@ -63,7 +63,8 @@ def _marks(run: _Run) -> Iterator[Hashable]:
         sections -= set(_CERTIFYING)
     yield run.row["seed"], run.part(*sections)
     if weights := run.record.provenance.get("weights_sha256"):
-        yield weights, run.part("task", "data", "data_fingerprint")
+        # The model's settings count, since some, such as a threshold, leave the weights alone.
+        yield weights, run.part("task", "data", "data_fingerprint", "model")
     if source := run.last_attempt.get("weights_from"):
         yield _folder_mark(run, source)
 

@@ -43,8 +43,6 @@ def start_network(run: Run) -> nn.Module:
     seed_all(seed := start_seed(config.seed))
     with _within_memory(_COPIES_IN_TRAINING if config.trainer.max_epochs else 2):
         network = build()
-    if "holdout" in config.stages and config.model.name == "custom":
-        refuse_unstored_draws(build)
     if torch.initial_seed() != seed and not config.weights:
         warnings.warn(
             "The model sets torch's seed itself, so `seed` does not decide its start weights. "
@@ -53,6 +51,8 @@ def start_network(run: Run) -> nn.Module:
         )
     _check_batch_hooks(network)
     _check_outputs(network, run.task, sample, shape)
+    if "holdout" in config.stages and config.model.name == "custom":
+        refuse_unstored_draws(build, sample.inputs)
     if not any(parameter.requires_grad for parameter in network.parameters()):
         raise GengapError("The model has no trainable parameter. Give it a layer that can learn.")
     network.to(weights_dtype(run.record.config))
