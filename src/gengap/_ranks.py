@@ -35,6 +35,14 @@ def gather_from_ranks(value: T) -> list[T]:
     return values
 
 
+def from_first_rank(value: T) -> T:
+    """Every rank must call this, and each gets the value of rank 0.
+
+    Ranks on other processors round otherwise, so what each computes by itself may differ.
+    """
+    return gather_from_ranks(value)[0]
+
+
 def share_buffers(module: nn.Module) -> None:
     """Under DDP each rank has its own BatchNorm statistics. Those of rank 0 are the ones saved."""
     if world_size() > 1:

@@ -89,24 +89,35 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.mark.slow
-def test_two_torchrun_agents_measure_as_one_process(gengap):
+def run_on_two_nodes(gengap, *words, **second_environment):
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1")
     address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
-    sweep = ("-m", *UNEVEN, "trainer.num_nodes=2", "trainer.accelerator=cpu", "seed=0,1")
+    command = ("--module", "--", "gengap", *words, "trainer.num_nodes=2", "trainer.accelerator=cpu")
     agents = [
         subprocess.Popen(
-            [*torchrun, *address, f"--node-rank={node}", "--module", "--", "gengap", *sweep],
+            [*torchrun, *address, f"--node-rank={node}", *command],
             cwd=gengap.folder,
-            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | environment,
         )
-        for node in (0, 1)
+        for node, environment in enumerate(({}, second_environment))
     ]
     try:
         assert [agent.wait(PATIENCE) for agent in agents] == [0, 0]
     finally:
         for agent in agents:
             agent.terminate()
+
+
+@pytest.mark.slow
+def test_nodes_that_round_differently_certify_one_network(gengap):
+    drawn = ("stages=[certify]", "pacbayes=drawn", "pacbayes.budget=8", "pacbayes.candidates=4")
+    run_on_two_nodes(gengap, *TINY, *drawn, ATEN_CPU_CAPABILITY="default")
+    assert "Verified." in gengap(*gengap.runs(), command="gengap-verify")
+
+
+@pytest.mark.slow
+def test_two_torchrun_agents_measure_as_one_process(gengap):
+    run_on_two_nodes(gengap, "-m", *UNEVEN, "seed=0,1")
     _, run = gengap.runs()
     gengap(*UNEVEN, "seed=1", "output_dir=alone")
     (alone,) = gengap.runs("alone")

@@ -119,12 +119,14 @@ def test_every_task_is_certified_and_verified(gengap, options, words):
 
 
 @pytest.mark.slow
-def test_a_drawn_network_pays_for_where_texts_are_cut(gengap):
-    gengap(*DRAWN, *TEXTS, "task.context=16", "data.independent_repeats=true")
+@pytest.mark.parametrize("context", [16, 512])
+def test_a_drawn_network_pays_for_where_texts_are_cut(gengap, context):
+    gengap(*DRAWN, *TEXTS, f"task.context={context}", "data.independent_repeats=true")
     (folder,) = gengap.runs()
     certificate = verify_run(folder).certified.certificate
     assert certificate.n == 480
-    assert certificate.charges["context"] == pytest.approx(9 * math.log(2))  # Elias's word for 17
+    # The longest text has 28 tokens, and Elias's words for 16 + 1 and 28 + 1 have 9 bits.
+    assert certificate.charges["context"] == pytest.approx(9 * math.log(2))
 
 
 @pytest.mark.slow

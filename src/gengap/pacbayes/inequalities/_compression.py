@@ -1,6 +1,7 @@
 """Sample compression, for a kernel head on fixed features. docs/compression.md has the proof."""
 
 from gengap._errors import GengapError
+from gengap._ranks import from_first_rank
 from gengap.pacbayes._settings import Settings
 from gengap.pacbayes.coding import AUTO, Design
 from gengap.pacbayes.fit import search_learners
@@ -40,7 +41,8 @@ class Compression(Inequality):
         width, picking, places = search_learners(examples, order, problem.width, settings)
         prior = (None, settings.projector, self.name, None, ())
         design = Design(problem.seed, *prior, width, problem.subject.vocabulary, picking)
-        return Stored(design, {self.file: pack({"places": places.int()})})
+        stored = Stored(design, {self.file: pack({"places": places.int()})})
+        return from_first_rank(stored) if shared else stored
 
     def load(self, problem: Problem, stored: Stored) -> Loaded:
         design, headless = stored.design, Headless(problem.subspace)

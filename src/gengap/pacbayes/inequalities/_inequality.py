@@ -26,4 +26,5 @@ class Inequality(Proof):
             settings: The user's choices.
             minimise: Runs each stage of training.
             shared: Whether all ranks make this call with the same problem, and may share the work.
+                They must then return the very same bytes, since they share the counting.
         """

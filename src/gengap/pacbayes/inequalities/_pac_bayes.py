@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from gengap._ranks import from_first_rank
 from gengap.pacbayes._settings import Settings
 from gengap.pacbayes.coding import Design, encode_number, nats, round_to_bits
 from gengap.pacbayes.fit import (
@@ -39,7 +40,9 @@ class PacBayes(Inequality):
         if settings.learnt_prior:
             files[PRIOR] = pack({"mean": objective.prior_mean})
         scales = objective.fixed_scales.tolist() if settings.learn_scales else []
-        return Stored(replace(self._design(problem, settings, scales), width=width), files)
+        stored = Stored(replace(self._design(problem, settings, scales), width=width), files)
+        # The draws come from a hash of these bytes, so one other bit would give another network.
+        return from_first_rank(stored) if shared else stored
 
     def objective(self, problem: Problem, settings: Settings) -> BoundObjective:
         """What the second stage minimises.

@@ -64,8 +64,8 @@ def make_subject(config: Mapping[str, Any], data: DataModule) -> Subject:
         charges = {"architecture": nats(word)}
     keys = ("crop", "mean", "std", "image_size", "train_size")
     charges["preprocessing"] = nats(encode_preprocessing(*(stored[key] for key in keys)))
-    if data.train.are_tokens and data.train.groups is not None:
-        # Where long texts are cut decides their loss. A text that is cut is always a group.
+    if data.train.are_tokens:
+        # Where a text is cut decides its loss, and a new one is cut at the longest training length.
         charges["context"] = nats(encode_count(data.input_shape[0]))
     return Subject(
         factory,

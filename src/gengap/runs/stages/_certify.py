@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from gengap._errors import GengapError
-from gengap._ranks import gather_from_ranks
+from gengap._ranks import from_first_rank, gather_from_ranks
 from gengap._seeds import stable_generator
 from gengap.bounds import round_up
 from gengap.data import Batches, Examples
@@ -128,8 +128,7 @@ def _recall_trial(run: Run, settings: Settings, run_trial: Callable[[], Trial]) 
     """A trial's result, which the record keeps, so that an interrupted run does not repeat it."""
     trials, name = run.record.provenance.setdefault("trials", {}), describe_settings(settings)
     if name not in trials:
-        # Each rank runs the trial by itself. Their rounding may differ, so all follow the first.
-        trials[name] = gather_from_ranks(asdict(run_trial()))[0]
+        trials[name] = from_first_rank(asdict(run_trial()))
         bound = trials[name]["bound"]
         run.printer.say(f"Trial with {name}: {'failed' if bound is None else round_up(bound)}")
         run.save()
