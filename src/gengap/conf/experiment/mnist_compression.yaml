@@ -9,4 +9,4 @@ defaults:
 name: mnist_compression
 stages: [certify]
 model:
-  architecture: deskew edges 12 1 4 pool 7 0.5 power 0.5 unit head
+  architecture: straighten 0.5 0.5 edges 16 0.5 16 pool 6 0.5 power 0.25 head
