@@ -12,7 +12,7 @@ from torch import nn
 from torch.distributions import MultivariateNormal
 
 import gengap
-from gengap.pacbayes import Subspace
+from gengap.pacbayes import Settings, Subspace
 from gengap.pacbayes.proof import Gaussian, SubspaceClassifier
 from tests.bounds.reference import bound_from_terms
 from tests.pacbayes.builders import KINDS, QUICK, blobs, linear, network
@@ -143,3 +143,38 @@ def test_an_export_is_the_certified_network(tmp_path):
 def test_an_export_that_would_lack_a_random_part_is_refused(tmp_path, unstored):
     with pytest.raises(gengap.GengapError, match="state_dict leaves out"):
         certify_features(unstored).export(tmp_path / "network.safetensors")
+
+
+class HoldsATuple(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 3)
+        self.pair = self.weight, self.bias
+
+    def forward(self, x):
+        return super().forward(x) + nn.functional.linear(x, *self.pair)
+
+
+class OwnDraws(nn.Module):
+    generator = np.random.default_rng(0)
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("filters", torch.tensor(self.generator.normal(size=(6, 64))).float())
+
+    def forward(self, x):
+        return x @ self.filters
+
+
+@pytest.mark.parametrize(
+    "factory", [HoldsATuple, lambda: nn.Sequential(OwnDraws(), nn.Linear(64, 3))]
+)
+def test_a_network_that_would_differ_from_the_counted_one_is_refused(factory):
+    with pytest.raises(gengap.GengapError, match="what the certificate counts"):
+        gengap.certify(factory, blobs(200), Settings(budget=2), data_free_buffers=["0.filters"])
+
+
+def test_the_network_ignores_the_callers_autocast():
+    result = gengap.certify(network, blobs(200), replace(DRAWN, k=16))
+    with torch.autocast("cpu"):
+        found = result.network().state_dict()
+    torch.testing.assert_close(found, result.network().state_dict(), rtol=0, atol=0)

@@ -95,6 +95,8 @@ def test_names_that_would_split_a_group_are_refused():
     for groups in (zip(hospital, patient, strict=True), [(1, float("nan")) for _ in range(500)]):
         with pytest.raises(GengapError, match="tolist"):
             certify_holdout(trained(), DATA, groups=groups)
+    with pytest.raises(GengapError, match="groups is a dict"):
+        certify_holdout(trained(), DATA, groups=dict(enumerate(patient.tolist())))
     groups = zip(hospital.tolist(), patient.tolist(), strict=True)
     assert certify_holdout(trained(), DATA, groups=groups).n == 10
 

@@ -15,7 +15,7 @@ from gengap._files import write_atomically
 from gengap._seeds import stable_generator
 from gengap.bounds import refutation
 from gengap.pacbayes._settings import Settings
-from gengap.pacbayes.proof._arithmetic import full_precision, in_float32
+from gengap.pacbayes.proof._arithmetic import full_precision
 from gengap.pacbayes.proof._certificate import Certificate
 from gengap.pacbayes.proof._claim import Claim
 from gengap.pacbayes.proof._order import write_order
@@ -85,7 +85,7 @@ class Certified(ShownAsText):
             network, so there it is the one at the posterior's mean, which is not certified.
             If the loss has a `mean` or `std`, the module applies them to its `network`.
         """
-        with in_float32():
+        with full_precision(self.classifier.subspace.device):
             return self.classifier.subspace.loss.predictor(self.classifier.network())
 
     def export(self, path: str | Path) -> None:

@@ -166,7 +166,7 @@ class Claim:
         return len(picked) + errors - both
 
     def _check_outputs(self) -> None:
-        """Repeat the problem's check at the final weights.
+        """Repeat the problem's checks at the final weights.
 
         A gate that starts at 0 may have hidden a branch that depends on the batch.
         """
@@ -177,6 +177,7 @@ class Claim:
 
         with full_precision(subspace.device):
             check_outputs(subspace.loss, classify, *map(some_of, self.problem.subject.train))
+        self.problem.check_network_of(classifier)
 
     def _prior(self) -> Prior:
         if self.problem.subspace.pins:

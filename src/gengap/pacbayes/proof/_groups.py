@@ -3,7 +3,7 @@
 `groups` holds each row's group as a number, or is None if every row stands alone.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Set
 from datetime import date
 
 import numpy as np
@@ -19,6 +19,8 @@ def read_groups(names: GroupNames | None, rows: int) -> Tensor | None:
     """Number the groups in the order of their first rows, so that their names play no part."""
     if names is None:
         return None
+    if isinstance(names, Mapping | Set):
+        raise GengapError(f"groups is a {type(names).__name__}. Give a list, in the rows' order.")
     listed = names.tolist() if hasattr(names, "tolist") else list(names)
     if len(listed) != rows or not all(map(_is_name, listed)):
         raise GengapError(

@@ -19,7 +19,8 @@ from gengap.pacbayes.proof._feature_cache import with_cache
 from gengap.pacbayes.proof._groups import count_groups, row_weights, split_rows
 from gengap.pacbayes.proof._ownership import check_ownership
 from gengap.pacbayes.proof._pretrained import PRETRAINED_BITS
-from gengap.pacbayes.proof._scores import check_not_probabilities, check_outputs
+from gengap.pacbayes.proof._risk import Classifier, SubspaceClassifier
+from gengap.pacbayes.proof._scores import check_not_probabilities, check_outputs, check_same_scores
 from gengap.pacbayes.proof._start import check_buffers, check_data_free, some_of
 from gengap.pacbayes.proof._subject import Pair, Subject
 from gengap.pacbayes.proof._subspace import Subspace
@@ -91,6 +92,7 @@ class Problem:
             first = self._set_aside(size, "prior split", "prior_fraction")
         self.certified = train if len(self._rows) == len(targets) else _select(train, self._rows)
         self.first_stage = self.certified if first is None else _select(train, first)
+        self._check_near_start()
 
     def restarted(self, k: int | None) -> "Problem":
         """The same examples and features in a subspace of dimension k, with v at 0."""
@@ -100,7 +102,20 @@ class Problem:
         else:
             problem._use_subspace(k, self.subspace.device)
             problem.subspace.reserved = self.subspace.reserved
+            problem._check_near_start()
         return problem
+
+    def check_network_of(self, classifier: Classifier) -> None:
+        """Refuse a classifier whose `network()`, which the user gets, is not what is counted."""
+        loss, device = self.subspace.loss, self.subspace.device
+        features, targets = map(some_of, self.certified)
+        inputs = select_rows(self.subject.train[0], some_of(self._rows))
+        with full_precision(device):
+            counted = next(
+                classifier.scores(loss.trim(features, targets)[0], [stable_generator(0)])
+            )
+            output = classifier.network()(loss.trim(inputs, targets)[0].to(device, copy=True))
+            check_same_scores(loss, loss.logits(output, len(targets)), counted)
 
     def charges(self, design: Design) -> dict[str, float]:
         """What every choice about the prior costs, in nats."""
@@ -173,6 +188,11 @@ class Problem:
         check_buffers(network, self.subject.data_free_buffers)
         check_ownership(network, subspace.loss.trim(inputs, targets)[0])
         return width
+
+    def _check_near_start(self) -> None:
+        """This finds most such networks before any time goes into training."""
+        v = self._normal("check", self.k) * 0.01
+        self.check_network_of(SubspaceClassifier(self.subspace, v, self.layer_scales(())))
 
     def _probe(self) -> dict[str, tuple[float, ...]]:
         """θ₀, and B times a fixed vector, each seen along a few fixed directions."""

@@ -31,6 +31,20 @@ def check_outputs(
     return logits.shape[-1] if logits.ndim > 1 else 0
 
 
+def check_same_scores(loss: Loss, ordinary: Tensor, counted: Tensor) -> None:
+    """Refuse unless the network as an ordinary module gives the scores that the bound counts."""
+    tolerance = 1e-3 * counted.abs().max()
+    difference = ordinary - counted
+    if loss == ERROR:  # Adding one number to all of an example's scores changes no prediction.
+        difference -= difference.mean(dim=1, keepdim=True)
+    if (difference.abs() > tolerance).any():
+        raise GengapError(
+            "The certified network would not compute what the certificate counts. Use each "
+            "parameter through its own attribute or an nn.ParameterList, and not through a tuple, "
+            "list or dict. In the factory, draw only from the global random streams."
+        )
+
+
 def check_not_probabilities(scores: Tensor) -> None:
     """Read as a logit, a probability would make every prediction class 1."""
     if scores.shape[1] == 2 and not scores[:, 0].any() and ((scores >= 0) & (scores <= 1)).all():
