@@ -101,6 +101,17 @@ def test_names_that_would_split_a_group_are_refused():
     assert certify_holdout(trained(), DATA, groups=groups).n == 10
 
 
+def test_a_dependence_on_the_batch_that_touches_few_rows_is_refused():
+    class Imputing(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.where(x != -9, x.mean(0)))
+
+    inputs = INPUTS.clone()
+    inputs[1::62, 0] = -9
+    with pytest.raises(GengapError, match="other examples"):
+        certify_holdout(Imputing(6, 3), (inputs, TARGETS))
+
+
 def test_a_tiny_delta_is_not_stated_as_certainty():
     assert "at least 0.9999999999," in str(certify_holdout(trained(), DATA, delta=1e-12))
 

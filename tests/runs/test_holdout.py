@@ -12,6 +12,7 @@ from scipy import stats
 
 from gengap import GengapError, load_run
 from gengap.data import load_data, load_table
+from gengap.data._examples import hold_out
 from gengap.runs.certificates import verify_run
 from tests.commands import TINY, record
 from tests.pacbayes.builders import holdout_oracle
@@ -76,6 +77,33 @@ def test_the_trained_network_is_certified_and_any_change_is_caught(gengap):
         with pytest.raises(GengapError):
             verify_run(folder)
         owner[key] = before
+
+
+def test_new_rows_get_the_encoding_of_the_certified_ones(gengap, tmp_path):
+    gengap(*HOLDOUT, *PRICES, "data.ignore=[a,b,shop,text]", "data.std=2")
+    (folder,) = gengap.runs()
+    (tmp_path / "new.csv").write_text("z;x\n0;1,5\n-2,5;NA\n")
+    # The run held out a fifth, and fitted its encoding on the other rows.
+    fitted = pd.read_csv(tmp_path / "rows.csv")[["x", "z"]].iloc[hold_out(600)[0]]
+    new = np.array([[1.5, 0], [fitted["x"].median(), -2.5]])
+    expected = (new - fitted.mean().to_numpy()) / fitted.std(ddof=0).to_numpy() / 2
+    run = load_run(folder)
+    assert run.encode(tmp_path / "new.csv", tmp_path / "rows.csv").numpy() == pytest.approx(
+        expected
+    )
+    pd.read_csv(tmp_path / "rows.csv")[1:].to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(GengapError, match="has changed since the run"):
+        run.encode(tmp_path / "new.csv", tmp_path / "rows.csv")
+
+
+def test_corrected_groups_do_not_get_the_old_certificate(gengap, tmp_path):
+    rows = pd.read_csv(tmp_path / "rows.csv")
+    rows[:300].to_csv(tmp_path / "rows.csv", index=False)
+    rows[300:].to_csv(tmp_path / "held.csv", index=False)
+    command = (*HOLDOUT, *PRICES, "data.test=held.csv", "data.group=shop")
+    gengap(*command)
+    rows[300:].assign(shop=rows["shop"] // 10 * 10).to_csv(tmp_path / "held.csv", index=False)
+    assert "The data has changed" in gengap.fails(*command)
 
 
 def test_a_regression_with_groups_is_bounded_in_the_targets_units(gengap, tmp_path):

@@ -12,6 +12,7 @@ from ._load import load_data as load_data
 from ._module import DataModule as DataModule
 from ._overlap import refuse_overlap as refuse_overlap
 from ._prepare import add_label_noise as add_label_noise
+from ._prepare import preprocess as preprocess
 from ._prepare import random_subset as random_subset
 from ._tokens import tokenized as tokenized
 from .readers import load_datasets as load_datasets

@@ -184,6 +184,7 @@ class DataSplits:
         notes: What else the reader did, and what it left unused.
         fitted_on_train: Whether the inputs depend on statistics of the training examples.
         vocabulary: For texts that have been turned into tokens, how many different ones there are.
+        new_inputs: The encoded rows of the file that `load_table` was given as `new`.
     """
 
     train: Examples
@@ -193,12 +194,22 @@ class DataSplits:
     notes: tuple[str, ...] = ()
     fitted_on_train: bool = False
     vocabulary: int | None = None
+    new_inputs: torch.Tensor | None = None
 
     @property
     def fingerprint(self) -> str:
         """SHA-256 of both sets, by which a run notices that its data has changed."""
         both = self.train.fingerprint + self.test.fingerprint
         return hashlib.sha256(both.encode()).hexdigest()
+
+    @property
+    def groups_fingerprint(self) -> str:
+        """SHA-256 of which rows share a group, which `fingerprint` leaves out."""
+        numbered = [
+            [] if split.groups is None else np.unique(split.groups, return_inverse=True)[1].tolist()
+            for split in (self.train, self.test)
+        ]
+        return hashlib.sha256(repr(numbered).encode()).hexdigest()
 
 
 def hold_out(count: int) -> tuple[np.ndarray, np.ndarray]:

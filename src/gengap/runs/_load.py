@@ -13,7 +13,7 @@ from gengap.runs import store
 
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import nn
+    from torch import Tensor, nn
 
     from gengap.fisher import Spectrum
 
@@ -40,8 +40,8 @@ class StoredRun:
     def model(self) -> "nn.Module":
         """The network that the `train` stage left, on the CPU and in eval mode.
 
-        It takes inputs as the run prepared them: for a table, as `gengap.data.load_table` gives
-        them. For regression it is wrapped in a module that gives the targets' own units.
+        It takes inputs as the run prepared them: for a table, as `encode` gives them. For
+        regression it is wrapped in a module that gives the targets' own units.
         """
         record, folder = self._record, self.folder
         with store.explaining_damage(folder):
@@ -67,6 +67,29 @@ class StoredRun:
                     stacklevel=3,
                 )
             return store.trained_model(record, folder, trusted=self._trust_code)
+
+    def encode(self, table: str | Path, root: str | Path | None = None) -> "Tensor":
+        """New rows of a table, as the run's trained or certified network takes them.
+
+        The encoding is fitted again on the very rows on which the run fitted it.
+
+        Args:
+            table: A file with the columns of the features.
+            root: Where the run's own table is, if it has moved.
+
+        Returns:
+            One row of features for each row of the file.
+
+        Raises:
+            GengapError: If the run read no table, or that has changed, or a cell does not fit it.
+        """
+        if self.config["data"]["name"] != "csv":
+            raise GengapError("This run read no table, so it has no encoding. Leave encode out.")
+        record, place = self._record, None if root is None else str(root)
+        data = store.confirmed_data(
+            record, self.folder, place, trusted=self._trust_code, option="root={}"
+        )
+        return store.stored_new_rows(data, Path(table), record.provenance["data_fingerprint"])
 
     @cached_property
     def spectrum(self) -> "Spectrum | None":

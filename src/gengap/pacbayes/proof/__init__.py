@@ -22,6 +22,13 @@ from ._proof import Loaded, Proof, Stored
 from ._risk import SubspaceClassifier
 from ._start import ModelFactory, seeded
 from ._storage import POSTERIOR, PRIOR, pack, unpack, unpack_posterior, unpack_prior_mean
-from ._subject import VOUCHED_BUFFERS, Pair, Subject, own_network_assumption, user_subject
+from ._subject import (
+    ONE_BY_ONE,
+    VOUCHED_BUFFERS,
+    Pair,
+    Subject,
+    own_network_assumption,
+    user_subject,
+)
 from ._subspace import Subspace
 from ._whole_state import refuse_unstored_draws

@@ -23,7 +23,7 @@ from gengap.pacbayes.proof._order import certified_order, require_trusted_order
 from gengap.pacbayes.proof._problem import Problem
 from gengap.pacbayes.proof._proof import Proof, Stored
 from gengap.pacbayes.proof._storage import PRIOR, hash_files, read_files
-from gengap.pacbayes.proof._subject import Pair, Subject
+from gengap.pacbayes.proof._subject import ONE_BY_ONE, Pair, Subject
 
 _TERM_TOLERANCE = 1e-9
 _PROBE_TOLERANCE = 1e-5
@@ -109,10 +109,11 @@ def _as_it_was_stored(rebuilt: Certificate, stored: Certificate) -> Certificate:
         rebuilt = replace(rebuilt, constant_error=None, vacuous=vacuous)
     if stored.format < 2 and stored.refuted is None:
         rebuilt = replace(rebuilt, train_examples=None, distinct_examples=None, refuted=None)
+    unlisted = {ONE_BY_ONE} if stored.format < 3 else set()
     if INDEPENDENT_REPEATS not in stored.assumptions:  # Whoever verifies may vouch as well.
-        listed = tuple(line for line in rebuilt.assumptions if line != INDEPENDENT_REPEATS)
-        rebuilt = replace(rebuilt, assumptions=listed)
-    return rebuilt
+        unlisted.add(INDEPENDENT_REPEATS)
+    listed = tuple(line for line in rebuilt.assumptions if line not in unlisted)
+    return replace(rebuilt, assumptions=listed)
 
 
 def _compare_counts(stored: Counts, replayed: Counts, problem: Problem) -> None:

@@ -14,7 +14,7 @@ from gengap import bounds
 from gengap._display import ShownAsText
 from gengap._errors import GengapError
 from gengap._progress import progress_bar
-from gengap.losses import ERROR, Loss, LossTerms
+from gengap.losses import ERROR, Loss, LossTerms, TokenBits
 from gengap.pacbayes.proof._arithmetic import full_precision
 from gengap.pacbayes.proof._groups import count_groups, group_means, row_weights, whole_groups
 from gengap.pacbayes.proof._scores import check_not_probabilities, check_outputs
@@ -219,7 +219,9 @@ class HeldOut:
         with full_precision(device), progress_bar("Counting", len(targets)) as advance:
             # Here, rounding coarser than float32 would look like a dependence on the batch.
             exact = partial(self._logits, copy.deepcopy(model).float().eval())
-            few = some_of(torch.arange(len(targets)))
+            # A whole batch shows a dependence that touches few rows. Texts' logits would not fit.
+            rows = torch.arange(len(targets))
+            few = some_of(rows) if isinstance(loss, TokenBits) else some_of(rows, batch_size)
             width = check_outputs(loss, exact, self.take(few), targets[few])
             loss.check_targets(targets, width)
             model = copy.deepcopy(model).eval()

@@ -8,7 +8,7 @@ from gengap._errors import GengapError
 from gengap.losses import Loss
 from gengap.pacbayes.proof._groups import GroupNames, read_groups
 from gengap.pacbayes.proof._held_out import HeldOut, HoldoutCertificate, typical_weight
-from gengap.pacbayes.proof._subject import Pair, read_examples, read_loss, row_digests
+from gengap.pacbayes.proof._subject import ONE_BY_ONE, Pair, read_examples, read_loss, row_digests
 
 
 def certify_holdout(
@@ -52,8 +52,8 @@ def certify_holdout(
         The certificate. Printing it states the claim and its assumptions.
 
     Raises:
-        GengapError: If `data` holds copies or overlaps `trained_on`, or if the model's output for
-            an example depends on anything but that example.
+        GengapError: If `data` holds copies or overlaps `trained_on`, or if a model's output is seen
+            to depend on anything but its own example.
     """
     if not isinstance(model, nn.Module):
         raise GengapError(f"Got a {type(model).__name__}. Pass the trained nn.Module itself.")
@@ -78,7 +78,7 @@ def certify_holdout(
         if best_of == 1
         else f"The model is one of at most {best_of} that were all made without these {units}"
     )
-    assumptions = [f"{unseen}, and none in its preprocessing."]
+    assumptions = [f"{unseen}, and none in its preprocessing.", ONE_BY_ONE]
     return held_out.certify(
         model, delta, assumptions, best_of=best_of, per_class=per_class, batch_size=batch_size
     )

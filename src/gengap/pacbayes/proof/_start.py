@@ -157,9 +157,9 @@ def check_buffers(network: nn.Module, data_free_buffers: Collection[str]) -> Non
         )
 
 
-def some_of(inputs: Tensor) -> Tensor:
+def some_of(inputs: Tensor, count: int = _CHECKED_EXAMPLES) -> Tensor:
     """A few inputs from all parts of the data, for checking a network."""
-    return inputs[:: max(1, len(inputs) // _CHECKED_EXAMPLES)]
+    return inputs[:: max(1, len(inputs) // count)]
 
 
 def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tensor) -> int:
@@ -173,8 +173,11 @@ def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tens
         raise GengapError(
             f"The network returns {found}. Return scores as (batch, classes ≥ 2), or one logit."
         )
-    if not scores.isfinite().all():
+    # An odd row without an answer gets the largest loss, so it needs no check.
+    is_lost = ~scores.isfinite().all(dim=1, keepdim=True)
+    if is_lost.sum() > len(scores) // 50:
         raise GengapError("The network returns NaN or infinity. Check it and its inputs.")
+    scores = scores.masked_fill(is_lost, 0)
 
     # A masked class may have a score such as −1e9, which must not set the others' tolerance.
     near = scores.where(scores >= scores.amax(dim=1, keepdim=True) - 100, 0)
@@ -182,7 +185,9 @@ def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tens
 
     def differs(batch: Tensor) -> bool:
         found, expected = classify(inputs[batch]), scores[batch]
-        return found.shape != expected.shape or not (abs(found - expected) <= limits[batch]).all()
+        if found.shape != expected.shape:
+            return True
+        return not ((abs(found - expected) <= limits[batch]) | is_lost[batch]).all()
 
     everything = torch.arange(len(inputs))
     if differs(everything):

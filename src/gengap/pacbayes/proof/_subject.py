@@ -28,6 +28,8 @@ Pair = tuple[Tensor, Tensor]
 
 # Verifying compares assumptions word for word, so their wording is part of the format.
 VOUCHED_BUFFERS = "These buffers owe nothing to the data: "
+# Code cannot be proved to have this property, so the checks of outputs only look for breaches.
+ONE_BY_ONE = "The network's output for an example depends on that example alone."
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,7 @@ def user_subject(
         train,
         test,
         {"architecture": architecture_bits * math.log(2)},
-        [own_network_assumption(architecture_bits)],
+        [own_network_assumption(architecture_bits), ONE_BY_ONE],
         [data_free_buffers] if isinstance(data_free_buffers, str) else data_free_buffers,
         independent_repeats=independent_repeats,
         loss=loss,

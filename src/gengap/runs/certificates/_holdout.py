@@ -15,6 +15,7 @@ from gengap._errors import GengapError
 from gengap._files import file_digest, stored_file
 from gengap.data import DataModule
 from gengap.pacbayes.proof import (
+    ONE_BY_ONE,
     HeldOut,
     HeldOutCounts,
     HoldoutCertificate,
@@ -112,4 +113,6 @@ def _assumptions(config: Mapping[str, Any]) -> list[str]:
     ]
     if config.get("weights") or config["model"]["name"] in (*PRETRAINED_MODELS, "custom"):
         assumptions.append("The start weights owe nothing to the test set.")
+    if config["model"]["name"] == "custom":
+        assumptions.append(ONE_BY_ONE)
     return assumptions + reading_assumptions(config["data"])

@@ -6,6 +6,7 @@ import torch
 
 from gengap._errors import GengapError
 from gengap._files import file_digest
+from gengap.data import DataSplits
 from gengap.runs._slurm import slurm_job, was_requeued
 from gengap.runs.config import RunConfig
 from gengap.runs.display import Printer
@@ -71,7 +72,7 @@ def claim_folder(
         (folder / JOURNAL_FILE).unlink(missing_ok=True)  # A killed attempt leaves it behind.
         record.provenance.setdefault("attempts", []).append(new_attempt(device))
         record.write(folder)
-    _check_data(record, folder, config.data.load().fingerprint)
+    _check_data(record, folder, config.data.load())
     return record, weights_from
 
 
@@ -82,7 +83,7 @@ def finished_record(config: RunConfig, weights_from: Path | None) -> Record | No
     record = Record.read(config.run_dir)
     if record.status != "finished" or _changed(config, _borrowed(config, weights_from)):
         return None
-    _check_data(record, config.run_dir, config.data.load().fingerprint)
+    _check_data(record, config.run_dir, config.data.load())
     remember_paths(config.model_dump(mode="json"))
     return record
 
@@ -113,14 +114,17 @@ def _changed(config: RunConfig, borrowed: dict[str, str]) -> str | None:
     return next((key for key in borrowed if earlier.get(key, borrowed[key]) != borrowed[key]), None)
 
 
-def _check_data(record: Record, folder: Path, fingerprint: str) -> None:
-    if record.provenance.setdefault("data_fingerprint", fingerprint) != fingerprint:
-        if record.status == "finished" or read_history(folder) or (folder / "checkpoints").exists():
-            raise GengapError(
-                f"The data has changed since {folder} was started. Point data.root at the old "
-                "data, or run on the new data with fresh=true or another output_dir."
-            )
-        record.provenance["data_fingerprint"] = fingerprint
+def _check_data(record: Record, folder: Path, data: DataSplits) -> None:
+    found = {"data_fingerprint": data.fingerprint, "groups_fingerprint": data.groups_fingerprint}
+    is_changed = any(record.provenance.get(key, value) != value for key, value in found.items())
+    if is_changed and (
+        record.status == "finished" or read_history(folder) or (folder / "checkpoints").exists()
+    ):
+        raise GengapError(
+            f"The data has changed since {folder} was started. Point data.root at the old "
+            "data, or run on the new data with fresh=true or another output_dir."
+        )
+    record.provenance |= found
 
 
 def _requeued_here(folder: Path) -> bool:

@@ -34,6 +34,7 @@ class _Provenance(_Attempt):
     seconds: dict[str, float] = {}
     project: str = ""
     data_fingerprint: str | None = None
+    groups_fingerprint: str | None = None
     weights_sha256: str | None = None
     inputs: dict[str, str] = {}
     opened: dict[str, str] = {}

@@ -14,14 +14,17 @@ from typing import Any
 import torch
 
 import gengap
+from gengap._errors import GengapError
 from gengap._targets import TARGET, instantiate
 from gengap.data import (
     DataSplits,
+    Examples,
     data_root,
     load_data,
     load_datasets,
     load_table,
     load_text,
+    preprocess,
 )
 from gengap.tasks import Task
 
@@ -64,6 +67,20 @@ def stored_data(
         workers=data.get("workers", 0),
         **{key: data[key] for key in _PREPARATION},
     )
+
+
+def stored_new_rows(data: Mapping[str, Any], path: Path, fingerprint: str | None) -> torch.Tensor:
+    """A table's further rows as a run's network takes them. `fingerprint` is the run's data's."""
+    reading = {key: value for key, value in data.items() if key not in _SERVING}
+    splits = _read(reading | {"new": path}, data["batch_size"])
+    if splits.fingerprint != fingerprint:
+        raise GengapError(
+            f"{data['root']} has changed since the run, and would give another encoding. Pass the "
+            "run's own table as root."
+        )
+    assert splits.new_inputs is not None
+    rows = Examples(splits.new_inputs, torch.zeros(len(splits.new_inputs)))
+    return preprocess(rows, data["crop"], data["mean"], data["std"]).inputs
 
 
 def _read_once(data: Mapping[str, Any]) -> tuple[DataSplits, list[warnings.WarningMessage]]:

@@ -1,10 +1,12 @@
 """Examples from a table of features, a column of texts, or a plain text file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
 
 from gengap._errors import GengapError
 from gengap.data._examples import DataSplits, Examples
@@ -34,6 +36,7 @@ def load_table(
     reserve: bool = False,
     target_kind: TargetKind = "class",
     reader_version: Literal[1, 2] = 2,
+    new: str | Path | None = None,
 ) -> DataSplits:
     """Read a CSV, Excel or Parquet file whose columns are numbers, dates or categories.
 
@@ -54,6 +57,8 @@ def load_table(
             owes nothing to the examples. Certificates need this.
         target_kind: Whether to predict a `class`, `numbers` or a set of `labels`.
         reader_version: 1 gives the examples that gengap 0.2 did, for the runs that it stored.
+        new: A file of rows to predict, which needs no targets. They become `new_inputs`, encoded as
+            the examples are. Loading them as `test` instead would fit another encoding.
 
     Returns:
         The training and the test examples, with notes on what was filled in or left out.
@@ -87,7 +92,22 @@ def load_table(
     train, held_out = table.split(groups)
     train, fitted = table.reserve(train) if reserve else (train, train)
     x = encode_features(table, names, fitted, forced, kept, scale, day_first)
-    return table.splits(Examples.from_arrays(x, y), (train, held_out), classes, not reserve)
+    splits = table.splits(Examples.from_arrays(x, y), (train, held_out), classes, not reserve)
+    if new is None:
+        return splits
+    # The new file is read beside the training file, so that their units and notations must agree.
+    both = Table(table.is_literal)
+    both.read(root, new, names[0], header, encoding)
+    both.select(names)
+    both.find_notation(unforced, decimal)
+    places = both.cells.index.get_indexer(table.cells.index[fitted])
+    encoded = encode_features(both, names, places, forced, kept, scale, day_first)
+    if not np.array_equal(encoded[places], x[fitted]):
+        raise GengapError(
+            f"Beside {new}, the training file's columns are read in another way. Write its numbers "
+            "and dates as that file does."
+        )
+    return replace(splits, new_inputs=torch.from_numpy(encoded[both.count :]))
 
 
 def load_text(
