@@ -165,10 +165,17 @@ class OwnDraws(nn.Module):
         return x @ self.filters
 
 
-@pytest.mark.parametrize(
-    "factory", [HoldsATuple, lambda: nn.Sequential(OwnDraws(), nn.Linear(64, 3))]
-)
-def test_a_network_that_would_differ_from_the_counted_one_is_refused(factory):
+def test_a_parameter_that_training_could_not_replace_is_refused():
+    with pytest.raises(gengap.GengapError, match="through a tuple"):
+        gengap.certify(HoldsATuple, blobs(200), DRAWN)
+
+
+def test_a_network_that_would_differ_from_the_counted_one_is_refused():
+    def factory():
+        layer = nn.Linear(64, 3)
+        layer.register_forward_hook(lambda _, __, scores: scores + torch.tensor([0, 0, -1e9]))
+        return nn.Sequential(OwnDraws(), layer)
+
     with pytest.raises(gengap.GengapError, match="what the certificate counts"):
         gengap.certify(factory, blobs(200), Settings(budget=2), data_free_buffers=["0.filters"])
 

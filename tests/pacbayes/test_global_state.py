@@ -84,7 +84,7 @@ def test_recurrent_layers_are_differentiated_without_cudnn():
 
     settings = replace(QUICK, posterior=adam(1), rank=0, draws=1)
     gengap.certify(lambda: Recurrent(6, 3, batch_first=True), blobs(20), settings)
-    assert enabled == [False]
+    assert set(enabled) == {False}
     assert torch.backends.cudnn.enabled
 
 

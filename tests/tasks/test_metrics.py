@@ -100,6 +100,16 @@ class Recurrent(nn.Module):
         return self.gru(self.embed(tokens))[0]
 
 
+def test_a_leak_at_one_place_in_each_patch_is_refused():
+    class Patches(nn.Embedding):
+        def forward(self, tokens):
+            places = torch.arange(tokens.shape[1])
+            return super().forward(tokens[:, places + (places % 4 == 2)])
+
+    with pytest.raises(GengapError, match="depends on later tokens"):
+        Language().check_network(Patches(8, 8), torch.arange(132).view(2, 66) % 8)
+
+
 def test_a_language_model_that_reads_ahead_is_refused():
     tokens = torch.arange(12).view(2, 6) % 8
     Language().check_network(Recurrent(bidirectional=False), tokens)

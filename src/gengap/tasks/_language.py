@@ -14,6 +14,7 @@ from gengap.tasks._task import Metric, Task
 
 #: The target at the places that only fill a short text up, as in torch and Hugging Face.
 PADDING = -100
+_LONGEST_PATCH = 16
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,10 @@ class Language(Task):
 
     def check_network(self, network: nn.Module, inputs: Tensor) -> None:
         """Refuse a network that reads ahead, since it would see the tokens that it predicts."""
+        inputs = inputs[:2]
         logits, length = self.logits(network(inputs), len(inputs)), inputs.shape[1]
-        for cut in {1, (length + 1) // 2, max(1, length - 1)}:
+        # Neighbouring cuts too, since a model that pools patches may leak at one place in each.
+        for cut in {*range(1, min(length, _LONGEST_PATCH + 1)), (length + 1) // 2, length - 1}:
             changed = inputs.clone()
             changed[:, cut:] = (inputs[:, cut:] + 1) % logits.shape[-1]
             again = self.logits(network(changed), len(inputs))

@@ -23,10 +23,10 @@ from ._risk import SubspaceClassifier
 from ._start import ModelFactory, seeded
 from ._storage import POSTERIOR, PRIOR, pack, unpack, unpack_posterior, unpack_prior_mean
 from ._subject import (
-    ONE_BY_ONE,
     VOUCHED_BUFFERS,
     Pair,
     Subject,
+    own_code_assumptions,
     own_network_assumption,
     user_subject,
 )

@@ -109,9 +109,9 @@ def _as_it_was_stored(rebuilt: Certificate, stored: Certificate) -> Certificate:
         rebuilt = replace(rebuilt, constant_error=None, vacuous=vacuous)
     if stored.format < 2 and stored.refuted is None:
         rebuilt = replace(rebuilt, train_examples=None, distinct_examples=None, refuted=None)
-    unlisted = {ONE_BY_ONE} if stored.format < 3 else set()
-    if INDEPENDENT_REPEATS not in stored.assumptions:  # Whoever verifies may vouch as well.
-        unlisted.add(INDEPENDENT_REPEATS)
+    # Whoever verifies may vouch for repeats, and earlier formats had no line on the batch.
+    optional = {INDEPENDENT_REPEATS, ONE_BY_ONE} if stored.format < 3 else {INDEPENDENT_REPEATS}
+    unlisted = optional - set(stored.assumptions)
     listed = tuple(line for line in rebuilt.assumptions if line not in unlisted)
     return replace(rebuilt, assumptions=listed)
 

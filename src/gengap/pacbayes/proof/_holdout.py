@@ -8,7 +8,13 @@ from gengap._errors import GengapError
 from gengap.losses import Loss
 from gengap.pacbayes.proof._groups import GroupNames, read_groups
 from gengap.pacbayes.proof._held_out import HeldOut, HoldoutCertificate, typical_weight
-from gengap.pacbayes.proof._subject import ONE_BY_ONE, Pair, read_examples, read_loss, row_digests
+from gengap.pacbayes.proof._subject import (
+    Pair,
+    own_code_assumptions,
+    read_examples,
+    read_loss,
+    row_digests,
+)
 
 
 def certify_holdout(
@@ -78,7 +84,7 @@ def certify_holdout(
         if best_of == 1
         else f"The model is one of at most {best_of} that were all made without these {units}"
     )
-    assumptions = [f"{unseen}, and none in its preprocessing.", ONE_BY_ONE]
+    assumptions = [f"{unseen}, and none in its preprocessing.", *own_code_assumptions(loss)]
     return held_out.certify(
         model, delta, assumptions, best_of=best_of, per_class=per_class, batch_size=batch_size
     )

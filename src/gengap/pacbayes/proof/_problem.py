@@ -92,7 +92,6 @@ class Problem:
             first = self._set_aside(size, "prior split", "prior_fraction")
         self.certified = train if len(self._rows) == len(targets) else _select(train, self._rows)
         self.first_stage = self.certified if first is None else _select(train, first)
-        self._check_near_start()
 
     def restarted(self, k: int | None) -> "Problem":
         """The same examples and features in a subspace of dimension k, with v at 0."""
@@ -102,7 +101,9 @@ class Problem:
         else:
             problem._use_subspace(k, self.subspace.device)
             problem.subspace.reserved = self.subspace.reserved
-            problem._check_near_start()
+            # The features came from the first network, so the new one must be the same.
+            v = problem._normal("check", problem.k) * 0.01
+            problem.check_network_of(SubspaceClassifier(problem.subspace, v, self.layer_scales(())))
         return problem
 
     def check_network_of(self, classifier: Classifier) -> None:
@@ -187,12 +188,12 @@ class Problem:
         network = subspace.network(v)
         check_buffers(network, self.subject.data_free_buffers)
         check_ownership(network, subspace.loss.trim(inputs, targets)[0])
+        if subspace.bypasses_weights(subspace.features(inputs[:2].clone())):
+            raise GengapError(
+                "The network reads a parameter through a tuple, list or dict, where a certificate "
+                "cannot change it. Use the parameter's own attribute, or an nn.ParameterList."
+            )
         return width
-
-    def _check_near_start(self) -> None:
-        """This finds most such networks before any time goes into training."""
-        v = self._normal("check", self.k) * 0.01
-        self.check_network_of(SubspaceClassifier(self.subspace, v, self.layer_scales(())))
 
     def _probe(self) -> dict[str, tuple[float, ...]]:
         """θ₀, and B times a fixed vector, each seen along a few fixed directions."""

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from gengap._errors import GengapError
 from gengap.losses import ERROR, Loss
-from gengap.pacbayes.proof._start import check_independent_outputs
+from gengap.pacbayes.proof._start import check_independent_outputs, rounding_limits
 
 
 def check_outputs(
@@ -33,15 +33,14 @@ def check_outputs(
 
 def check_same_scores(loss: Loss, ordinary: Tensor, counted: Tensor) -> None:
     """Refuse unless the network as an ordinary module gives the scores that the bound counts."""
-    tolerance = 1e-3 * counted.abs().max()
+    ordinary, counted = (scores.reshape(len(scores), -1) for scores in (ordinary, counted))
     difference = ordinary - counted
     if loss == ERROR:  # Adding one number to all of an example's scores changes no prediction.
-        difference -= difference.mean(dim=1, keepdim=True)
-    if (difference.abs() > tolerance).any():
+        difference -= difference.gather(1, counted.argmax(dim=1, keepdim=True))
+    if (difference.abs() > rounding_limits(counted)).any():
         raise GengapError(
-            "The certified network would not compute what the certificate counts. Use each "
-            "parameter through its own attribute or an nn.ParameterList, and not through a tuple, "
-            "list or dict. In the factory, draw only from the global random streams."
+            "The certified network would not compute what the certificate counts. Let the factory "
+            "draw only from the global random streams, and keep no second name for a parameter."
         )
 
 

@@ -162,6 +162,14 @@ def some_of(inputs: Tensor, count: int = _CHECKED_EXAMPLES) -> Tensor:
     return inputs[:: max(1, len(inputs) // count)]
 
 
+def rounding_limits(scores: Tensor) -> Tensor:
+    """How far rounding may move each score in a matrix of them, with a row for each example."""
+    scores = scores.nan_to_num(0, 0, 0)
+    # A masked class may have a score such as −1e9, which must not set the others' tolerance.
+    near = scores.where(scores >= scores.amax(dim=1, keepdim=True) - 100, 0)
+    return 1e-3 * near.std(dim=0, correction=0).max() + 1e-5 * (near.abs().max() + scores.abs())
+
+
 def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tensor) -> int:
     """Refuse a network whose scores for an example depend on anything but that example.
 
@@ -177,11 +185,7 @@ def check_independent_outputs(classify: Callable[[Tensor], Tensor], inputs: Tens
     is_lost = ~scores.isfinite().all(dim=1, keepdim=True)
     if is_lost.sum() > len(scores) // 50:
         raise GengapError("The network returns NaN or infinity. Check it and its inputs.")
-    scores = scores.masked_fill(is_lost, 0)
-
-    # A masked class may have a score such as −1e9, which must not set the others' tolerance.
-    near = scores.where(scores >= scores.amax(dim=1, keepdim=True) - 100, 0)
-    limits = 1e-3 * near.std(dim=0, correction=0).max() + 1e-5 * (near.abs().max() + scores.abs())
+    limits = rounding_limits(scores)
 
     def differs(batch: Tensor) -> bool:
         found, expected = classify(inputs[batch]), scores[batch]

@@ -18,7 +18,7 @@ from gengap._batches import ByIndex, allocate, is_pair
 from gengap._errors import GengapError
 from gengap._seeds import borrowed_streams
 from gengap.bounds import too_many_copies
-from gengap.losses import ERROR, Bounded, Loss
+from gengap.losses import ERROR, Bounded, Loss, TokenBits
 from gengap.pacbayes.coding import Vocabulary
 from gengap.pacbayes.proof._digests import tensor_digest
 from gengap.pacbayes.proof._groups import GroupNames, read_groups
@@ -28,7 +28,6 @@ Pair = tuple[Tensor, Tensor]
 
 # Verifying compares assumptions word for word, so their wording is part of the format.
 VOUCHED_BUFFERS = "These buffers owe nothing to the data: "
-# Code cannot be proved to have this property, so the checks of outputs only look for breaches.
 ONE_BY_ONE = "The network's output for an example depends on that example alone."
 
 
@@ -120,7 +119,7 @@ def user_subject(
         train,
         test,
         {"architecture": architecture_bits * math.log(2)},
-        [own_network_assumption(architecture_bits), ONE_BY_ONE],
+        [own_network_assumption(architecture_bits), *own_code_assumptions(loss)],
         [data_free_buffers] if isinstance(data_free_buffers, str) else data_free_buffers,
         independent_repeats=independent_repeats,
         loss=loss,
@@ -145,6 +144,12 @@ def sample_assumptions(loss: Loss, grouped: bool) -> list[str]:
     if isinstance(loss, Bounded):
         assumptions.append("The loss function owes nothing to these examples.")
     return assumptions
+
+
+def own_code_assumptions(loss: Loss) -> list[str]:
+    """What gengap checks of a user's forward pass on a few examples, and cannot prove for all."""
+    causal = "The network's prediction at a position depends on no later token."
+    return [ONE_BY_ONE, causal] if isinstance(loss, TokenBits) else [ONE_BY_ONE]
 
 
 def own_network_assumption(bits: float) -> str:

@@ -201,6 +201,16 @@ class Subspace(ModuleWithHiddenParts):
                 self._can_vmap = False
         return torch.stack([function(*example) for example in zip(*batches, strict=True)])
 
+    def bypasses_weights(self, features: Tensor) -> bool:
+        """Whether the network reads θ₀ through a reference that `weights` cannot replace."""
+        weights = {name: w.detach() for name, w in self.weights(self.coordinates).items()}
+        self._parts.body.requires_grad_()
+        try:
+            with torch.enable_grad():
+                return self._run(features, weights).requires_grad
+        finally:
+            self._parts.body.requires_grad_(False)
+
     def _take_statistics(self, weights: dict[str, Tensor]) -> None:
         if self.batch_norms:
             with torch.no_grad(), taking_statistics(self.batch_norms):

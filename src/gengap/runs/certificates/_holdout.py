@@ -14,14 +14,15 @@ from torch import nn
 from gengap._errors import GengapError
 from gengap._files import file_digest, stored_file
 from gengap.data import DataModule
+from gengap.losses import Loss
 from gengap.pacbayes.proof import (
-    ONE_BY_ONE,
     HeldOut,
     HeldOutCounts,
     HoldoutCertificate,
     compare,
     compare_logs,
     flip_tolerance,
+    own_code_assumptions,
     pretrained_parts,
     read_groups,
     tensor_digest,
@@ -56,7 +57,7 @@ def certify_trained(
     certificate = examples.certify(
         network,
         options["delta"],
-        _assumptions(config),
+        _assumptions(config, examples.loss),
         per_class=options["per_class"],
         class_names=data.classes,
     )
@@ -105,7 +106,7 @@ def check_holdout(stored: Mapping[str, Any], found: HoldoutCertificate) -> None:
         )
 
 
-def _assumptions(config: Mapping[str, Any]) -> list[str]:
+def _assumptions(config: Mapping[str, Any], loss: Loss) -> list[str]:
     """Verifying compares these word for word, so their wording is part of the format."""
     assumptions = [
         "The test set played no part in training the network, or in choosing its settings. "
@@ -114,5 +115,5 @@ def _assumptions(config: Mapping[str, Any]) -> list[str]:
     if config.get("weights") or config["model"]["name"] in (*PRETRAINED_MODELS, "custom"):
         assumptions.append("The start weights owe nothing to the test set.")
     if config["model"]["name"] == "custom":
-        assumptions.append(ONE_BY_ONE)
+        assumptions += own_code_assumptions(loss)
     return assumptions + reading_assumptions(config["data"])

@@ -9,10 +9,10 @@ from gengap._errors import GengapError
 from gengap.data import DataModule
 from gengap.pacbayes.coding import Vocabulary, encode_count, encode_preprocessing, nats
 from gengap.pacbayes.proof import (
-    ONE_BY_ONE,
     Certificate,
     ModelFactory,
     Subject,
+    own_code_assumptions,
     own_network_assumption,
     read_groups,
 )
@@ -54,7 +54,7 @@ def make_subject(config: Mapping[str, Any], data: DataModule) -> Subject:
     if model["name"] == "custom":
         factory = partial(stored_model, model, data.input_shape, data.num_classes)
         charges = {"architecture": bits * math.log(2)}
-        assumptions += [own_network_assumption(bits), ONE_BY_ONE]
+        assumptions += [own_network_assumption(bits), *own_code_assumptions(loss)]
     elif bits or buffers:
         raise GengapError(
             "pacbayes.architecture_bits and pacbayes.data_free_buffers are for model=custom. The "
