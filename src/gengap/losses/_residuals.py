@@ -19,6 +19,7 @@ from gengap.tasks import Regression
 class Residual(Loss):
     """A capped function of prediction − target. With several targets, it is the mean over them."""
 
+    #: The loss's units in words, ending with what the cap applies to.
     units: ClassVar[str]
 
     cap: float
@@ -37,7 +38,7 @@ class Residual(Loss):
 
     def terms(self, width: int) -> LossTerms:
         mean, std = (tuple(map(float, np.ravel(given))) for given in (self.mean, self.std))
-        units = f"{self.units}, with each error capped at {self.cap:,.10g}"
+        units = f"{self.units} capped at {self.cap:,.10g}"
         options: Options = {"cap": float(self.cap), "mean": mean, "std": std}
         return LossTerms(self.name, f"mean {self.name} error", units, float(self.cap), options)
 
@@ -99,7 +100,7 @@ class Absolute(Residual):
     """
 
     name = "absolute"
-    units = "in the targets' units"
+    units = "in the targets' units, with each error"
 
     def of(self, residuals: Tensor) -> Tensor:
         return residuals.abs()
@@ -109,7 +110,7 @@ class Squared(Residual):
     """min((prediction − target)², cap). The arguments are those of `Absolute`."""
 
     name = "squared"
-    units = "in the square of the targets' units"
+    units = "in the square of the targets' units, with each squared error"
 
     def of(self, residuals: Tensor) -> Tensor:
         return residuals.square()

@@ -5,7 +5,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from gengap._errors import GengapError
-from gengap.losses import Loss
+from gengap.losses import ERROR, Bounded, Loss
 from gengap.pacbayes.proof._groups import GroupNames, read_groups
 from gengap.pacbayes.proof._held_out import HeldOut, HoldoutCertificate, typical_weight
 from gengap.pacbayes.proof._subject import (
@@ -85,6 +85,8 @@ def certify_holdout(
         else f"The model is one of at most {best_of} that were all made without these {units}"
     )
     assumptions = [f"{unseen}, and none in its preprocessing.", *own_code_assumptions(loss)]
+    if loss != ERROR and not isinstance(loss, Bounded):  # `sample_assumptions` covers that one.
+        assumptions.append(f"The loss's cap or smoothing was fixed without these {units}.")
     return held_out.certify(
         model, delta, assumptions, best_of=best_of, per_class=per_class, batch_size=batch_size
     )

@@ -54,7 +54,8 @@ def best_certificates(runs: pd.DataFrame, details: Mapping[str, Details]) -> Tab
     return Table(
         "Best certificates",
         "Picking the best of N divides δ by N: quote the bound “as the best of N”. Certificates of "
-        "different kinds are never ranked together, and a mean of bounds is no certificate.",
+        "different kinds, or on differently read data, have their own rows, and a choice between "
+        "rows is not paid for. A mean of bounds is no certificate.",
         ["Run", *headings, "N", "On its own", "As the best of N", "Prior's hold-out"],
         rows,
         text_columns=len(headings),
