@@ -1,5 +1,5 @@
 # @package _global_
-# The same backbone for the hundred classes, on smaller images, which take half of the time.
+# The hundred classes, on a ConvNeXt-T with small images, which takes a tenth of the time.
 defaults:
   - cifar10_pretrained_compression
   - override /data: cifar100
@@ -7,4 +7,5 @@ defaults:
 
 name: cifar100_pretrained_compression
 model:
-  architecture: resize 160 backbone unit head
+  backbone: timm/convnext_tiny.in12k_ft_in1k
+  architecture: resize 64 backbone unit head
