@@ -30,7 +30,7 @@ PRESETS = {
     "mnist_compression": (GREY, None),
     "fashion_compression": (GREY, None),
     "cifar10_compression": (COLOUR, None),
-    "cifar10_pretrained_compression": (COLOUR, CONVNEXT),
+    "cifar10_pretrained_compression": (COLOUR, VIT),
     "cifar100_pretrained_compression": (COLOUR, CONVNEXT),
     "clinc_compression": (None, MINILM),
 }

@@ -88,9 +88,9 @@ def test_new_rows_get_the_encoding_of_the_certified_ones(gengap, tmp_path):
     new = np.array([[1.5, 0], [fitted["x"].median(), -2.5]])
     expected = (new - fitted.mean().to_numpy()) / fitted.std(ddof=0).to_numpy() / 2
     run = load_run(folder)
-    assert run.encode(tmp_path / "new.csv", tmp_path / "rows.csv").numpy() == pytest.approx(
-        expected
-    )
+    with pytest.warns(UserWarning, match="filled with the median"):
+        found = run.encode(tmp_path / "new.csv", tmp_path / "rows.csv")
+    assert found.numpy() == pytest.approx(expected)
     pd.read_csv(tmp_path / "rows.csv")[1:].to_csv(tmp_path / "rows.csv", index=False)
     with pytest.raises(GengapError, match="has changed since the run"):
         run.encode(tmp_path / "new.csv", tmp_path / "rows.csv")

@@ -1,5 +1,6 @@
 """Examples from a table of features, a column of texts, or a plain text file."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -107,6 +108,9 @@ def load_table(
             f"Beside {new}, the training file's columns are read in another way. Write its numbers "
             "and dates as that file does."
         )
+    for note in both.notes:
+        if note not in table.notes and not note.startswith("Not used"):
+            warnings.warn(f"With {new}: {note}", stacklevel=2)
     return replace(splits, new_inputs=torch.from_numpy(encoded[both.count :]))
 
 
