@@ -205,7 +205,7 @@ class DataSplits:
     @property
     def groups_fingerprint(self) -> str:
         """SHA-256 of which rows share a group, which `fingerprint` leaves out."""
-        numbered = [
+        numbered: list[list[int]] = [
             [] if split.groups is None else np.unique(split.groups, return_inverse=True)[1].tolist()
             for split in (self.train, self.test)
         ]
