@@ -91,6 +91,7 @@ def test_new_rows_get_the_encoding_of_the_certified_ones(gengap, tmp_path):
     with pytest.warns(UserWarning, match="filled with the median"):
         found = run.encode(tmp_path / "new.csv", tmp_path / "rows.csv")
     assert found.numpy() == pytest.approx(expected)
+    (tmp_path / "new.csv").write_text("z,x\n0,1.5\n")
     pd.read_csv(tmp_path / "rows.csv")[1:].to_csv(tmp_path / "rows.csv", index=False)
     with pytest.raises(GengapError, match="has changed since the run"):
         run.encode(tmp_path / "new.csv", tmp_path / "rows.csv")

@@ -91,6 +91,8 @@ def check(
     rebuilt = claim.certificate(counts, stored.delta)
     # The format stays, since it says by which rules the network is built.
     rebuilt = replace(rebuilt, format=stored.format, probes=stored.probes)
+    if stored.format < 3:  # Those formats leave this assumption unsaid.
+        rebuilt = _without_assumption(rebuilt, ONE_BY_ONE)
     compare(
         asdict(stored),
         asdict(_as_it_was_stored(rebuilt, stored)),
@@ -109,11 +111,14 @@ def _as_it_was_stored(rebuilt: Certificate, stored: Certificate) -> Certificate:
         rebuilt = replace(rebuilt, constant_error=None, vacuous=vacuous)
     if stored.format < 2 and stored.refuted is None:
         rebuilt = replace(rebuilt, train_examples=None, distinct_examples=None, refuted=None)
-    # Whoever verifies may vouch for repeats, and earlier formats had no line on the batch.
-    optional = {INDEPENDENT_REPEATS, ONE_BY_ONE} if stored.format < 3 else {INDEPENDENT_REPEATS}
-    unlisted = optional - set(stored.assumptions)
-    listed = tuple(line for line in rebuilt.assumptions if line not in unlisted)
-    return replace(rebuilt, assumptions=listed)
+    if INDEPENDENT_REPEATS not in stored.assumptions:  # Whoever verifies may vouch for repeats.
+        rebuilt = _without_assumption(rebuilt, INDEPENDENT_REPEATS)
+    return rebuilt
+
+
+def _without_assumption(certificate: Certificate, assumption: str) -> Certificate:
+    others = tuple(line for line in certificate.assumptions if line != assumption)
+    return replace(certificate, assumptions=others)
 
 
 def _compare_counts(stored: Counts, replayed: Counts, problem: Problem) -> None:
