@@ -5,15 +5,15 @@ import pytest
 import torch
 from torch import nn
 
-from gengap import fisher_spectrum
+from gengap import _onednn, fisher_spectrum
 from gengap.fisher.kfac import _products
 from gengap.fisher.kfac._gram import Gram
 
 
 @pytest.fixture
 def on_zen_5(monkeypatch, two_threads):
-    monkeypatch.setattr(_products, "_IS_ZEN_5", True)
-    monkeypatch.setattr(_products, "_MIN_ONEDNN_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(_onednn, "_IS_ZEN_5", True)
+    monkeypatch.setattr(_onednn, "_MIN_MULTIPLICATIONS", 1)
 
 
 @pytest.mark.parametrize("side", [1, 64, 65, 400, 1601])

@@ -3,9 +3,6 @@
 torch has no symmetric rank-k update, which halves the cost of a Gram matrix. SciPy's BLAS has one,
 but its threads and torch's spin while they wait, and slow each other down by a third when they take
 turns. So large products go to BLAS while torch runs on one thread, and stay in torch otherwise.
-
-torch's own products are MKL's, which leaves AVX-512 unused on AMD's processors. From Zen 5 on that
-halves their speed, so there they go to oneDNN.
 """
 
 from collections.abc import Iterator
@@ -19,19 +16,15 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from gengap._compat import onednn_linear
+from gengap._onednn import repays_onednn, suits_onednn
 
 # Smaller products gain nothing from BLAS.
 _MIN_SIDE = 128
-# oneDNN compiles a kernel for each new shape, which smaller products do not repay.
-_MIN_ONEDNN_MULTIPLICATIONS = 2**25
 # Gram matrices take this many rows at a time: that needs few kernels, and keeps rounding small.
 _ONEDNN_GRAM_ROWS = 512
 _MIN_ONEDNN_GRAM_SIDE = 384
 _PANEL_WIDTHS = (64, 96)
 _MAX_PANELS = 16
-_CPU = torch.cpu.get_capabilities()
-# Only AMD has SSE4a, and its processors have VP2INTERSECT from Zen 5 on.
-_IS_ZEN_5 = _CPU.get("sse4a", False) and _CPU.get("avx512_vp2intersect", False)
 _NUMPY_TYPES = {torch.float32: np.float32, torch.float64: np.float64}
 
 
@@ -71,8 +64,7 @@ def matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, as a new tensor that is no view. No gradient is recorded."""
-    is_large = inputs.numel() * len(weight) >= _MIN_ONEDNN_MULTIPLICATIONS
-    if is_large and _suits_onednn(inputs) and not _suits_blas(inputs, max(weight.shape)):
+    if repays_onednn(inputs, weight) and not _suits_blas(inputs, max(weight.shape)):
         output = onednn_linear(inputs, weight)
     else:
         output = inputs.new_empty(*inputs.shape[:-1], len(weight))
@@ -105,8 +97,8 @@ def add_gram(rows: Tensor, out: Tensor, scale: float = 1.0) -> None:
         syrk = scipy.linalg.get_blas_funcs("syrk", (a,))
         syrk(scale, a, 1.0, out.numpy().T, trans=transpose, overwrite_c=True)
         return
-    suits_onednn = len(out) >= _MIN_ONEDNN_GRAM_SIDE and _suits_onednn(rows)
-    while suits_onednn and len(rows) >= _ONEDNN_GRAM_ROWS:
+    by_onednn = len(out) >= _MIN_ONEDNN_GRAM_SIDE and suits_onednn(rows)
+    while by_onednn and len(rows) >= _ONEDNN_GRAM_ROWS:
         part, rows = rows[:_ONEDNN_GRAM_ROWS], rows[_ONEDNN_GRAM_ROWS:]
         # With a third axis, the transpose runs on all threads.
         columns = part.T[None].contiguous()[0]
@@ -154,11 +146,6 @@ def _blas_pools() -> ThreadpoolController:
 def _suits_blas(matrix: Tensor, side: int) -> bool:
     on_cpu = matrix.device.type == "cpu" and matrix.dtype in _NUMPY_TYPES
     return on_cpu and torch.get_num_threads() == 1 and side >= _MIN_SIDE and len(matrix) > 0
-
-
-def _suits_onednn(matrix: Tensor) -> bool:
-    is_on = _IS_ZEN_5 and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    return bool(is_on) and matrix.is_cpu and matrix.dtype == torch.float32
 
 
 def _column_major(matrix: Tensor) -> tuple[np.ndarray, bool]:

@@ -13,6 +13,7 @@ from torch.func import functional_call, vmap
 
 from gengap._batches import allocate
 from gengap._compat import FORWARD_HOOKS, ModuleWithHiddenParts, has_hooks
+from gengap._onednn import fast_linear_layers
 from gengap._progress import progress_bar
 from gengap.losses import ERROR, Loss
 from gengap.pacbayes.coding import Projector
@@ -113,7 +114,7 @@ class Subspace(ModuleWithHiddenParts):
         if not len(front_end):
             return inputs
         features = None
-        with progress_bar("Features", len(inputs)) as advance:
+        with progress_bar("Features", len(inputs)) as advance, fast_linear_layers():
             for start in range(0, len(inputs), _FRONT_END_BATCH):
                 batch = slice(start, start + _FRONT_END_BATCH)
                 part = front_end(inputs[batch].to(self.device, copy=True))
