@@ -1,20 +1,18 @@
 """Tiny networks with random weights, saved as Hugging Face saves real ones."""
 
-import hashlib
 import json
 import os
 import shutil
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
 
 from gengap import GengapError
-from gengap.models import Backbone
+from gengap.models import Backbone, pretrained_tokenizer
 from tests.commands import record
+from tests.hub import COMMIT, save_language_model, serving
 
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "ete", *"0123456789"]
@@ -50,6 +48,17 @@ def test_a_text_gives_the_mean_of_its_own_tokens(tmp_path):
     assert backbone.pin == Backbone(tmp_path / "bert").pin
     assert backbone.pin.name == "bert"
     assert backbone.pin.sha256 != Backbone(tmp_path / "other").pin.sha256
+
+
+@pytest.mark.parametrize(
+    ("save", "load"), [(save_bert, Backbone), (save_language_model, pretrained_tokenizer)]
+)
+def test_a_copy_without_its_tokenizer_is_refused(tmp_path, save, load):
+    save(tmp_path)
+    for file in [*tmp_path.glob("*token*"), *tmp_path.glob("vocab*")]:
+        file.unlink()
+    with pytest.raises(GengapError, match="Cannot load the pretrained model"):
+        load(str(tmp_path))
 
 
 def test_an_image_of_any_size_gives_its_class_token(tmp_path):
@@ -138,44 +147,15 @@ for name, download in [("me/old", False), ("me/old", True), ("me/new", True), ("
 @pytest.mark.slow
 def test_the_hub_is_contacted_only_for_a_download_and_never_for_a_conversion(tmp_path):
     save_bert(tmp_path / "bert")
-    requests, commit = [], "0" * 40
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(f"{self.command} {self.path}")
-            file = tmp_path / "bert" / self.path.rpartition("/")[2]
-            exists = file.is_file() and not ("/old/" in self.path and "safetensors" in self.path)
-            content = file.read_bytes() if exists else b""
-            self.send_response(200 if exists else 404)
-            headers = (
-                {"ETag": hashlib.sha256(content).hexdigest()}
-                if exists
-                else {"X-Error-Code": "EntryNotFound"}
-            )
-            headers |= {"X-Repo-Commit": commit, "Content-Length": len(content)}
-            for header in headers.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(content if self.command == "GET" else b"")
-
-        do_HEAD = do_POST = do_GET
-
-        def log_message(self, *arguments):
-            pass
-
     cached = tmp_path / "home/hub/models--me--old"
-    for name in (f"snapshots/{commit}", "refs"):
+    for name in (f"snapshots/{COMMIT}", "refs"):
         (cached / name).mkdir(parents=True)
-    (cached / "refs/main").write_text(commit)
-    shutil.copy(tmp_path / "bert/config.json", cached / "snapshots" / commit)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        # As the proxy too, so that no request can reach another host.
-        settings = {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "home"), "https_proxy": url}
-        settings |= {"no_proxy": "127.0.0.1", "PYTHONPATH": os.pathsep.join(sys.path)}
-        output = subprocess.check_output([sys.executable, "-c", LOADING, url], env=settings)
-        server.shutdown()
+    (cached / "refs/main").write_text(COMMIT)
+    shutil.copy(tmp_path / "bert/config.json", cached / "snapshots" / COMMIT)
+    with serving(tmp_path / "bert") as (settings, requests):
+        settings |= {"HF_HOME": str(tmp_path / "home"), "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-c", LOADING, settings["HF_ENDPOINT"]]
+        output = subprocess.check_output(command, env=settings)
     offline, online, *loaded = output.decode().splitlines()
     assert all("no model.safetensors" in line for line in (offline, online))
     assert loaded == ["me/new"] * 2

@@ -1,6 +1,10 @@
 """Each task goes through a whole run, and its numbers are those of the network that it stored."""
 
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +18,7 @@ from gengap import GengapError, load_run, local_effective_dimension
 from gengap.data import load_table, load_text
 from gengap.tasks import Classification, MultiLabel
 from tests.commands import record
+from tests.hub import WORDS, save_language_model, serving
 from tests.runs.watching import (
     assert_same_result,
     assert_went_on_from,
@@ -220,30 +225,33 @@ def test_a_long_text_is_cut_into_pieces_that_lose_no_token(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 2])
 def test_a_pretrained_language_model_is_fine_tuned_with_its_own_tokenizer(gengap, tmp_path, rank):
-    import tokenizers
-    import transformers
-
-    words = ["<end>", "a", "cat", "naïve", "sees", "the", "dog", "runs"]
-    backend = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({w: i for i, w in enumerate(words)}, "<end>")
-    )
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="<end>"
-    ).save_pretrained(tmp_path / "lm")
-    config = transformers.GPT2Config(
-        vocab_size=10, n_positions=16, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
-    )
-    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path / "lm")
+    save_language_model(tmp_path / "lm")
     gengap(*TEXTS[:-1], "model=causal_lm", "model.backbone=lm", f"model.lora_rank={rank}", *QUICK)
     (folder,) = gengap.runs()
     run = load_run(folder, trust_code=True)
-    rows = [[0, *map(words.index, text.decode().split()), 0] for text in held_out_texts(tmp_path)]
+    rows = [[0, *map(WORDS.index, text.decode().split()), 0] for text in held_out_texts(tmp_path)]
     assert run.metrics["test_bits"] == pytest.approx(bits_for_each_token(run.model, rows), rel=1e-5)
     adapters = rank * ((8 + 24) + (8 + 8) + (8 + 32) + (32 + 8))
     assert run.spectrum.num_parameters == (adapters or run.metrics["num_parameters"])
     assert run.metrics["laplace_complexity"] > 0
     assert record(folder)["warnings"] == []
+
+
+@pytest.mark.slow
+def test_the_verifier_fetches_the_language_model_that_it_is_told_to(gengap, tmp_path):
+    save_language_model(tmp_path / "lm")
+    model = ("model=causal_lm", "model.backbone=lm", "callbacks=none")
+    gengap(*TEXTS[:-1], *model, *QUICK[:2], "stages=[train,holdout]")
+    verify = [
+        Path(sys.executable).with_name("gengap-verify"),
+        *gengap.runs(),
+        "--backbone",
+        "me/lm",
+    ]
+    with serving(tmp_path / "lm") as (hub, _):
+        # A new process, since the hub's library reads these variables when it is imported.
+        environment = os.environ | hub | {"HF_HOME": str(tmp_path / "empty")}
+        assert b"Verified." in subprocess.check_output(verify, env=environment)
 
 
 @pytest.mark.parametrize(

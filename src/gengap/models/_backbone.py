@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from gengap._errors import GengapError
 from gengap._pretrained_rules import FIRST_RULES
-from gengap.models._hub import load_from_hub
+from gengap.models._hub import load_from_hub, load_tokenizer
 from gengap.pacbayes import Pretrained
 
 
@@ -138,7 +138,7 @@ def _encoder(name: str, options: dict[str, Any]) -> nn.Module:
     if hasattr(model, "vision_model"):
         model = model.vision_model
     elif model.main_input_name == "input_ids":
-        return _TextEncoder(model, transformers.AutoTokenizer.from_pretrained(name, **options))
+        return _TextEncoder(model, load_tokenizer(name, options))
     if timm := getattr(model.config, "pretrained_cfg", None):
         return _ImageEncoder(model, timm["mean"], timm["std"])
     processor = transformers.AutoImageProcessor.from_pretrained(name, **options)

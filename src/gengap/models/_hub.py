@@ -1,7 +1,7 @@
 """Loading from Hugging Face or a folder: the local copy first, no code, and safetensors alone."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,7 +33,8 @@ def load_from_hub(name: str, load: Callable[[str, dict[str, Any]], T], download:
         try:
             with _quietly(), borrowed_streams():
                 source = _local_folder(name) if local else name
-                _require_safetensors(source)
+                # Without such a file, transformers would ask the hub to convert the model.
+                _require_one_of(_WEIGHTS, source)
                 return load(source, {"local_files_only": local, "trust_remote_code": False})
         except ImportError as error:
             raise GengapError(
@@ -50,6 +51,17 @@ def load_from_hub(name: str, load: Callable[[str, dict[str, Any]], T], download:
     ) from failure
 
 
+def load_tokenizer(source: str, options: dict[str, Any]) -> Any:
+    """A model's tokenizer, for a function that `load_from_hub` calls."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(source, **options)
+    # A copy may hold the weights alone. transformers 5 then makes a tokenizer that knows no word.
+    if files := tokenizer.vocab_files_names:
+        _require_one_of(["tokenizer.json", *files.values()], source)
+    return tokenizer
+
+
 def _local_folder(name: str) -> str:
     """Given a name, the libraries contact the hub in spite of `local_files_only`."""
     from huggingface_hub import try_to_load_from_cache
@@ -61,13 +73,11 @@ def _local_folder(name: str) -> str:
     return str(Path(config).parent)
 
 
-def _require_safetensors(source: str) -> None:
-    """Without such a file, transformers would ask the hub to convert the model."""
+def _require_one_of(files: Sequence[str], source: str) -> None:
     from transformers.utils import cached_file
 
-    found = (cached_file(source, f, _raise_exceptions_for_missing_entries=False) for f in _WEIGHTS)
-    if not any(found):
-        raise OSError(f"no {_WEIGHTS[0]} was found, or its host cannot be reached")
+    if not any(cached_file(source, f, _raise_exceptions_for_missing_entries=False) for f in files):
+        raise OSError(f"no {files[0]} was found, or its host cannot be reached")
 
 
 @contextmanager

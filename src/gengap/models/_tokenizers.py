@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gengap._errors import GengapError
-from gengap.models._hub import load_from_hub
+from gengap.models._hub import load_from_hub, load_tokenizer
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ def pretrained_tokenizer(name: str, download: bool = True) -> Tokenizer:
     """
 
     def load(source: str, options: dict[str, Any]) -> tuple[Any, Any]:
-        from transformers import AutoConfig, AutoTokenizer
+        from transformers import AutoConfig
 
         config = AutoConfig.from_pretrained(source, **options).get_text_config()
-        return AutoTokenizer.from_pretrained(source, **options), config
+        return load_tokenizer(source, options), config
 
     tokenizer, config = load_from_hub(name, load, download)
     if (end := tokenizer.eos_token_id) is None:

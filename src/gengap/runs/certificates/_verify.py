@@ -9,7 +9,6 @@ from gengap._errors import GengapError
 from gengap._targets import require_trust
 from gengap.bounds import check_format
 from gengap.data import DataModule, describe
-from gengap.models import Backbone, CausalLM
 from gengap.pacbayes.inequalities import check_certificate
 from gengap.pacbayes.proof import Certificate, Certified, compare
 from gengap.runs.certificates._copies import certified_examples
@@ -17,7 +16,7 @@ from gengap.runs.certificates._holdout import certify_trained, check_holdout
 from gengap.runs.certificates._subject import certificate_metrics, make_subject
 from gengap.runs.certificates._verdict import CertifiedModel, Verdict
 from gengap.runs.store import (
-    PRETRAINED_MODELS,
+    BACKBONE_LOADERS,
     Record,
     explaining_damage,
     flatten,
@@ -139,22 +138,22 @@ def _compare_with_description(record: Record, examples: DataModule, is_copy: boo
 
 
 def _located(model: dict[str, Any], backbone: str | None) -> dict[str, Any]:
-    if model["name"] not in PRETRAINED_MODELS:
+    if model["name"] not in BACKBONE_LOADERS:
         return model
-    if backbone is None:
-        if Path(model["backbone"]).exists():
-            raise GengapError(
-                f"The backbone is the folder {model['backbone']}, of which the certificate pins "
-                "only the weights. Name it, or another copy that you trust, with --backbone."
-            )
-        try:  # A stored config is no reason to contact anybody.
-            kind = CausalLM if model["name"] == "causal_lm" else Backbone
-            kind(model["backbone"], download=False)
-        except GengapError as error:
-            raise GengapError(
-                f"{error}\nTo fetch it or to use another copy, add --backbone NAME_OR_FOLDER."
-            ) from error
-    return model | {"backbone": backbone or model["backbone"]}
+    if backbone is None and Path(model["backbone"]).exists():
+        raise GengapError(
+            f"The backbone is the folder {model['backbone']}, of which the certificate pins "
+            "only the weights. Name it, or another copy that you trust, with --backbone."
+        )
+    name = backbone or model["backbone"]
+    try:
+        for load in BACKBONE_LOADERS[model["name"]]:
+            load(name, download=bool(backbone))  # A stored config is no reason to contact anybody.
+    except GengapError as error:
+        raise GengapError(
+            f"{error}\nTo fetch it or to use another copy, give --backbone NAME_OR_FOLDER."
+        ) from error
+    return model | {"backbone": name}
 
 
 def _compare_with_config(stored: Certificate, config: dict[str, Any]) -> None:

@@ -36,6 +36,7 @@ from ._results import seal as seal
 from ._stored_data import stored_data as stored_data
 from ._stored_data import stored_new_rows as stored_new_rows
 from ._stored_data import stored_splits as stored_splits
+from ._stored_model import BACKBONE_LOADERS as BACKBONE_LOADERS
 from ._stored_model import mlp_widths as mlp_widths
 from ._stored_model import require_loadable as require_loadable
 from ._stored_model import start_seed as start_seed

@@ -1,7 +1,7 @@
 """The network that a record's `config` names, read from its plain JSON."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,28 @@ from gengap import _limits as limits
 from gengap._errors import GengapError
 from gengap._seeds import borrowed_streams, derive_seed
 from gengap._targets import instantiate_as
-from gengap.models import MLP, Architecture, Backbone, CausalLM, ConvNet, LeNet, ResNet, Transformer
+from gengap.models import (
+    MLP,
+    Architecture,
+    Backbone,
+    CausalLM,
+    ConvNet,
+    LeNet,
+    ResNet,
+    Transformer,
+    pretrained_tokenizer,
+)
 from gengap.runs.store._confirmed import confirmed_data
 from gengap.runs.store._record import Record
 from gengap.runs.store._stored_data import stored_data
 from gengap.runs.store._stored_task import DEFAULT_TASK, task_type
 from gengap.runs.store._weights import WEIGHTS_FILE, load_weights, weights_dtype
+
+#: For each model with a backbone, what loads all of its files. Each takes a name and `download`.
+BACKBONE_LOADERS: dict[str, tuple[Callable[..., object], ...]] = {
+    "pretrained": (Backbone,),
+    "causal_lm": (CausalLM, pretrained_tokenizer),
+}
 
 
 def start_seed(seed: int) -> int:
@@ -107,13 +123,15 @@ def require_loadable(
         GengapError: If building it would download a backbone, or take memory for more weights than
             the run in `run_dir` has stored.
     """
-    if kind := {"pretrained": Backbone, "causal_lm": CausalLM}.get(model["name"]):
+    if loaders := BACKBONE_LOADERS.get(model["name"]):
         try:
-            kind(model["backbone"], download=False)
+            for load in loaders:
+                load(model["backbone"], download=False)
         except GengapError as error:
+            calls = (f"gengap.models.{load.__name__}({model['backbone']!r})" for load in loaders)
             raise GengapError(
                 f"{error}\nA stored run downloads nothing. To fetch its backbone, call "
-                f"gengap.models.{kind.__name__}({model['backbone']!r}) once."
+                f"{' and '.join(calls)} once."
             ) from error
     elif model["name"] in ("mlp", "lenet", "convnet", "resnet", "transformer"):
         with torch.device("meta"):
