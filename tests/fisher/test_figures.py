@@ -54,8 +54,11 @@ def test_each_layers_effective_dimension_as_a_table_and_as_bars():
     assert frame["effective_dimension"].tolist() == pytest.approx([result.value - head, head])
     assert frame.loc["2", "share"] == pytest.approx(head / result.value)
     assert frame.loc["2", "normalized"] == pytest.approx(head / 18)
-    bars = result.spectrum.plot_layers(Figure().subplots()).patches
-    assert [bar.get_width() for bar in bars] == frame["effective_dimension"].tolist()
+    ax = result.spectrum.plot_layers(Figure().subplots(), label="before")
+    result.spectrum.plot_layers(ax, label="after")
+    assert list(ax.lines[0].get_xdata()) == frame["effective_dimension"].tolist()
+    assert [text.get_text() for text in ax.get_legend().texts] == ["before", "after"]
+    assert ax.get_xlim()[0] <= 0
 
 
 def test_results_print_their_value_and_its_settings():

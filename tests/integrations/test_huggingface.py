@@ -108,13 +108,30 @@ def test_training_is_the_same_with_a_collator_that_draws(tmp_path):
 
 @pytest.mark.slow
 def test_mixed_precision_other_data_and_the_best_model(tmp_path):
-    model, callback = bert(), MeasureCallback(n=N, data=EXAMPLES[:9])
+    model, callback = bert(), MeasureCallback(n=N, data=EXAMPLES[:9], every_n_epochs=1)
     best = {"load_best_model_at_end": True, "metric_for_best_model": "loss"}
     each = {"save_strategy": "epoch", "eval_strategy": "epoch", "greater_is_better": True}
-    trainer(tmp_path, model, callback, bf16=True, **best, **each).train()
-    plain = bert()
+    training = trainer(tmp_path, model, callback, bf16=True, **best, **each)
+    training.train()
+    first, last = (
+        direct(type(model).from_pretrained(tmp_path / f"checkpoint-{step}"), EXAMPLES[:9])
+        for step in (4, 8)
+    )
+    assert training.state.best_model_checkpoint.endswith("-4")
+    assert callback.result.value == training.state.log_history[-1]["best_local_ed"] == first
+    assert [row["local_ed"] for row in callback.history] == [first, last]
+
+
+def test_a_model_that_insists_on_its_labels(tmp_path):
+    class Insisting(transformers.BertForSequenceClassification):
+        def forward(self, input_ids, attention_mask, labels):
+            return super().forward(input_ids, attention_mask, labels=labels)
+
+    plain, callback = bert(), MeasureCallback(n=N)
+    model = Insisting(plain.config)
+    trainer(tmp_path, model, callback, num_train_epochs=1).train()
     plain.load_state_dict(model.state_dict())
-    assert callback.result.value == direct(plain, EXAMPLES[:9])
+    assert callback.result.value == direct(plain)
 
 
 @pytest.mark.slow

@@ -82,7 +82,7 @@ def after(layer):
         (loads_weights, "2.weight ignores the seed"),
         (sets_its_own_seed, "ignores the seed"),
         (trains, "factory trains"),
-        (trains_by_hand, "factory trains"),
+        (trains_by_hand, "has a gradient"),
         (lambda: nn.Sequential(Remembering(), linear()), "buffers .* 0.mean"),
         (after(Apply(lambda x: x if len(x) > 1 else -x)), "depends on other examples"),
         (draws_from_numpy, "differs between two calls"),

@@ -15,6 +15,7 @@ from gengap.data import load_data, load_table
 from gengap.data._examples import hold_out
 from gengap.runs.certificates import verify_run
 from tests.commands import TINY, record
+from tests.models.test_backbone import save_bert
 from tests.pacbayes.builders import holdout_oracle
 from tests.test_manual import ROOT, blocks
 
@@ -95,6 +96,19 @@ def test_new_rows_get_the_encoding_of_the_certified_ones(gengap, tmp_path):
     pd.read_csv(tmp_path / "rows.csv")[1:].to_csv(tmp_path / "rows.csv", index=False)
     with pytest.raises(GengapError, match="has changed since the run"):
         run.encode(tmp_path / "new.csv", tmp_path / "rows.csv")
+
+
+@pytest.mark.slow
+def test_new_texts_become_the_bytes_that_the_network_takes(gengap, tmp_path):
+    save_bert(tmp_path / "bert")
+    model = ("model=pretrained", "model.backbone=bert")
+    gengap(*HOLDOUT, *model, "data=text", "data.root=rows.csv", "data.text=text", "data.target=a")
+    texts = ["7 sheep", "naïve, and more"]
+    pd.DataFrame({"text": texts}).to_csv(tmp_path / "new.csv", index=False)
+    run = load_run(*gengap.runs())
+    rows = run.encode(tmp_path / "new.csv", tmp_path / "rows.csv")
+    assert [bytes(row) for row in rows.tolist()] == [x.encode().ljust(512, b"\0") for x in texts]
+    assert rows.dtype == torch.uint8
 
 
 def test_corrected_groups_do_not_get_the_old_certificate(gengap, tmp_path):

@@ -46,11 +46,16 @@ def draw_eigenvalues(
 def draw_layers(
     dimensions: Mapping[str, float], ax: "Axes | None", style: Mapping[str, Any]
 ) -> "Axes":
-    """Draw a bar for each layer, the first at the top."""
+    """Draw a dot for each layer, the first at the top. Two spectra's bars would overlap."""
     ax = ax or _new_axes(height=1 + 0.25 * len(dimensions))
-    ax.barh(list(dimensions), list(dimensions.values()), **style)
+    ax.plot(list(dimensions.values()), list(dimensions), "o", **style)
+    ax.update_datalim([(0, 0)])
     ax.yaxis.set_inverted(True)
+    ax.grid(axis="y")
+    ax.locator_params(axis="x", nbins=4)  # Long names of layers leave little room for numbers.
     ax.set(xlabel="Effective dimension", ylabel="Layer")
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()
     return ax
 
 

@@ -254,7 +254,7 @@ class Spectrum(ShownAsText):
         return draw_eigenvalues(normalized, resolution, self.largest_kappa, ax, style)
 
     def plot_layers(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
-        """Draw each layer's effective dimension as a bar. It takes and returns as `plot`."""
+        """Draw each layer's effective dimension as a dot. It takes and returns as `plot`."""
         return draw_layers(self.to_frame()["effective_dimension"].to_dict(), ax, style)
 
     def save(self, path: str | Path) -> None:

@@ -24,14 +24,15 @@ class MeasureCallback(TrainerCallback):
 
     It reads the Trainer's own training set with the Trainer's collator, and logs `local_ed` and
     `local_ed_normalized`. Of a peft model it measures the trainable adapters. One batch is measured
-    at the start, so that a model which cannot be measured fails before training.
+    at the start, so that a model which cannot be measured fails before training. The model that
+    `load_best_model_at_end` loads is logged as `best_local_ed`, and is left out of `history`.
 
     Args:
         every_n_epochs: Also measure after every so many epochs.
         every_n_steps: Also measure after every so many optimizer steps.
         before_training: Also measure the model as it starts, as step 0.
         data: What to measure on in place of the training set: a data set for the Trainer's
-            collator, such as a part of the training set, or a DataLoader.
+            collator, such as a part of the training set, or a DataLoader. `n` defaults to its size.
         **options: `n`, `fisher` and the rest, as for `gengap.local_effective_dimension`.
 
     Raises:
@@ -88,15 +89,18 @@ class MeasureCallback(TrainerCallback):
             self._measure(state, control)
 
     def on_train_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
-        if self._measured_step != state.global_step or args.load_best_model_at_end:
+        if args.load_best_model_at_end:
+            # These may be an earlier step's weights, which must not pass for the last step's.
+            self._measure(state, control, prefix="best_")
+        elif self._measured_step != state.global_step:
             self._measure(state, control)
 
-    def _measure(self, state: TrainerState, control: TrainerControl) -> None:
+    def _measure(self, state: TrainerState, control: TrainerControl, prefix: str = "") -> None:
         metrics = self._measurer.measure(self._model, self._shard)
         self._measured_step = state.global_step
         # Logging clears the flag by which the Trainer would log its own loss at this step.
         should_log = control.should_log
-        self._trainer.log(metrics)
+        self._trainer.log({prefix + name: value for name, value in metrics.items()})
         control.should_log = should_log
 
     def _find_shard(self, loader: Any) -> Shard:

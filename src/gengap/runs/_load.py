@@ -74,17 +74,20 @@ class StoredRun:
         The encoding is fitted again on the very rows on which the run fitted it.
 
         Args:
-            table: A file with the columns of the features.
+            table: A file with the columns of the features, or the column of texts.
             root: Where the run's own table is, if it has moved.
 
         Returns:
-            One row of features for each row of the file.
+            One row of features or of bytes for each row of the file.
 
         Raises:
             GengapError: If the run read no table, or that has changed, or a cell does not fit it.
         """
-        if self.config["data"]["name"] != "csv":
-            raise GengapError("This run read no table, so it has no encoding. Leave encode out.")
+        reading = self.config["data"]
+        if reading["name"] not in ("csv", "text") or reading.get("target_kind") == "text":
+            raise GengapError(
+                "encode is for runs on a table or labelled texts. Give this network a tensor."
+            )
         record, place = self._record, None if root is None else str(root)
         data = store.confirmed_data(
             record, self.folder, place, trusted=self._trust_code, option="root={}"

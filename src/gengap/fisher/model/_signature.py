@@ -33,7 +33,12 @@ def call_model(model: nn.Module, inputs: Any, targets: Tensor | None, decodes: b
         GengapError: If a dict's keys do not fit the arguments of `forward`.
     """
     args, kwargs = _spread(model, inputs)
-    signature = inspect.signature(model.forward).parameters.values() if decodes else ()
+    signature = inspect.signature(model.forward).parameters.values() if decodes or kwargs else ()
+    if targets is not None:  # A model that computes its own loss may insist on them.
+        required = (p.name for p in signature if p.default is p.empty and p.kind not in _VARIADIC)
+        kwargs = {
+            name: targets for name in required if kwargs and name in Batch.TARGET_KEYS
+        } | kwargs
     has_own_inputs = kwargs.keys() & {"decoder_input_ids", "decoder_inputs_embeds"}
     if decodes and targets is not None and not has_own_inputs:
         if any(p.name == "labels" or p.kind == p.VAR_KEYWORD for p in signature):

@@ -64,7 +64,10 @@ def build_start(factory: ModelFactory, seed: int, purpose: str = "start") -> nn.
         if nn.parameter.is_lazy(weight):
             raise GengapError(f"The parameter {name} is lazy. Give its layer an explicit size.")
         if weight.grad is not None:
-            refuse_training()
+            raise GengapError(
+                f"The parameter {name} has a gradient, so it was trained. Let the factory build an "
+                f"untrained network. {_TRAINED}"
+            )
         if not weight.requires_grad:
             raise GengapError(
                 f"The parameter {name} is frozen, as trained weights often are. Let it train, or, "

@@ -47,10 +47,11 @@ def certified_examples(
     fingerprint = record.provenance.get("data_fingerprint")
     if splits.fingerprint != fingerprint:
         splits = _reordered(splits, run_dir)
+        order = " A table needs its rows in their original order." if data["name"] == "csv" else ""
         compare(
             {"provenance.data_fingerprint": fingerprint},
             {"provenance.data_fingerprint": splits.fingerprint},
-            hint="This is not the data that was certified.",
+            hint=f"This is not the data that was certified.{order}",
         )
         by_place = {
             "holding out the test set": splits.test_origin == HELD_OUT,

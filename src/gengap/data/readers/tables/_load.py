@@ -128,6 +128,7 @@ def load_text(
     encoding: str | None = None,
     target_kind: TargetKind = "class",
     reader_version: Literal[1, 2] = 2,
+    new: str | Path | None = None,
 ) -> DataSplits:
     """Read texts as UTF-8 bytes, padded with zeros. The other arguments are `load_table`'s.
 
@@ -175,4 +176,14 @@ def load_text(
         y, classes = read_targets(table, targets, target_kind, as_written, decimal)
     # Models for labelled texts may rely on 512 bytes, which has always been their width.
     x = padded_bytes(table.cells[name], text_bytes, 1 if target_kind == "text" else 512)
-    return table.splits(Examples.from_bytes(x, y, pixels=False), table.split(groups), classes)
+    splits = table.splits(Examples.from_bytes(x, y, pixels=False), table.split(groups), classes)
+    if new is None:
+        return splits
+    unseen = Table(table.is_literal)
+    unseen.read(new, None, name, header, encoding)
+    unseen.select([name])
+    for note in unseen.notes:
+        if not note.startswith("Not used"):
+            warnings.warn(f"With {new}: {note}", stacklevel=2)
+    rows = padded_bytes(unseen.cells[name], text_bytes, x.shape[1])
+    return replace(splits, new_inputs=torch.from_numpy(rows))
