@@ -11,7 +11,6 @@ pytestmark = pytest.mark.slow
 
 GREY, COLOUR = (1, 28, 28), (3, 32, 32)
 VIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
-CONVNEXT = "timm/convnext_tiny.in12k_ft_in1k"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PRESETS = {
     "mnist_drawn": (GREY, None),
@@ -31,7 +30,7 @@ PRESETS = {
     "fashion_compression": (GREY, None),
     "cifar10_compression": (COLOUR, None),
     "cifar10_pretrained_compression": (COLOUR, VIT),
-    "cifar100_pretrained_compression": (COLOUR, CONVNEXT),
+    "cifar100_pretrained_compression": (COLOUR, VIT),
     "clinc_compression": (None, MINILM),
 }
 

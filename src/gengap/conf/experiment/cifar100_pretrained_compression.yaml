@@ -1,5 +1,5 @@
 # @package _global_
-# The hundred classes, on a ConvNeXt-T with small images, which takes a tenth of the time.
+# The hundred classes, with smaller images, which take half the time.
 defaults:
   - cifar10_pretrained_compression
   - override /data: cifar100
@@ -7,5 +7,4 @@ defaults:
 
 name: cifar100_pretrained_compression
 model:
-  backbone: timm/convnext_tiny.in12k_ft_in1k
-  architecture: resize 64 backbone unit head
+  architecture: resize 160 backbone unit head
