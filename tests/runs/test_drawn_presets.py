@@ -31,7 +31,7 @@ PRESETS = {
     "cifar10_compression": (COLOUR, None),
     "cifar10_pretrained_compression": (COLOUR, VIT),
     "cifar100_pretrained_compression": (COLOUR, VIT),
-    "clinc_compression": (None, MINILM),
+    "clinc_compression": (None, "sentence-transformers/all-mpnet-base-v2"),
 }
 
 

@@ -1,5 +1,5 @@
 # @package _global_
-# A kernel head on a frozen MiniLM, by sample compression. data.root holds CLINC150's in-scope
+# A kernel head on a frozen MPNet, by sample compression. data.root holds CLINC150's in-scope
 # queries as train.csv and test.csv, with the columns text and domain.
 defaults:
   - override /data: text
@@ -14,4 +14,5 @@ data:
   target: domain
   text_bytes: 512
 model:
-  backbone: sentence-transformers/all-MiniLM-L6-v2
+  backbone: sentence-transformers/all-mpnet-base-v2
+  architecture: backbone head
