@@ -21,7 +21,8 @@ def on_zen_5(monkeypatch):
 @pytest.mark.parametrize("inputs", [(7, 5), (3, 7, 5), (2, 3, 7, 5)])
 def test_a_layer_gives_its_usual_output_by_onednn(inputs, bias):
     layer, x = nn.Linear(5, 4, bias), torch.randn(inputs).mT.contiguous().mT
-    with torch.no_grad(), _onednn.fast_linear_layers(), torch.profiler.profile() as profile:
+    profile = torch.profiler.profile(acc_events=True)
+    with torch.no_grad(), _onednn.fast_linear_layers(), profile:
         found = layer(x)
     assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
     torch.testing.assert_close(found, copy.deepcopy(layer).double()(x.double()).float())

@@ -91,7 +91,7 @@ def check(
     rebuilt = claim.certificate(counts, stored.delta)
     # The format stays, since it says by which rules the network is built.
     rebuilt = replace(rebuilt, format=stored.format, probes=stored.probes)
-    if stored.format < 3:  # Those formats leave this assumption unsaid.
+    if stored.format < 3 and ONE_BY_ONE not in stored.assumptions:  # Those formats left it unsaid.
         rebuilt = _without_assumption(rebuilt, ONE_BY_ONE)
     compare(
         asdict(stored),
