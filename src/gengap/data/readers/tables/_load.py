@@ -108,9 +108,7 @@ def load_table(
             f"Beside {new}, the training file's columns are read in another way. Write its numbers "
             "and dates as that file does."
         )
-    for note in both.notes:
-        if note not in table.notes and not note.startswith("Not used"):
-            warnings.warn(f"With {new}: {note}", stacklevel=2)
+    _warn_about(new, [note for note in both.notes if note not in table.notes])
     return replace(splits, new_inputs=torch.from_numpy(encoded[both.count :]))
 
 
@@ -182,8 +180,13 @@ def load_text(
     unseen = Table(table.is_literal)
     unseen.read(new, None, name, header, encoding)
     unseen.select([name])
-    for note in unseen.notes:
-        if not note.startswith("Not used"):
-            warnings.warn(f"With {new}: {note}", stacklevel=2)
+    _warn_about(new, unseen.notes)
     rows = padded_bytes(unseen.cells[name], text_bytes, x.shape[1])
     return replace(splits, new_inputs=torch.from_numpy(rows))
+
+
+def _warn_about(new: str | Path, notes: Sequence[str]) -> None:
+    """Say what was changed in a file of new rows. Its unused columns change no prediction."""
+    for note in notes:
+        if not note.startswith("Not used"):
+            warnings.warn(f"With {new}: {note}", stacklevel=3)
